@@ -410,18 +410,20 @@ def require_finite(name: str, values: Any, step: int) -> None:
 
 
 def make_env(args: Args, **options: Any) -> gym.Env:
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # for module:Id
+    """Makes a registered id, module:Id, file.py:EnvClass, or an environment class defined in this script."""
     file, _, name = args.env_id.rpartition(":")
+    sys.path += [] if os.getcwd() in sys.path else [os.getcwd()]  # for module:Id
     try:
-        if not file.endswith(".py"):
+        if file.endswith(".py"):
+            path = next((path for home in [".", *sys.path] if (path := Path(home, file)).exists()), Path(file))
+            sys.path += [] if str(path.parent) in sys.path else [str(path.parent)]  # for the file's own imports
+            env_class: Any = runpy.run_path(str(path)).get(name)
+        elif not (env_class := globals().get(args.env_id)):
             return gym.make(args.env_id, **args.env_kwargs | options)
-        path = next((Path(home, file) for home in [".", *sys.path] if Path(home, file).exists()), Path(file))
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))  # for the file's own imports
-        env_class: Any = runpy.run_path(str(path)).get(name)
-        require(isinstance(env_class, type) and issubclass(env_class, gym.Env), f"{name} is no gymnasium.Env class")
-        return gym.make(gym.envs.registration.EnvSpec(name, env_class), **args.env_kwargs | options)
+        require(isinstance(env_class, type) and issubclass(env_class, gym.Env), f"{name} is no gymnasium.Env class.")
+        limit = getattr(env_class, "max_episode_steps", None)
+        spec = gym.envs.registration.EnvSpec(name, env_class, max_episode_steps=limit)
+        return gym.make(spec, **args.env_kwargs | options)
     except Exception as error:
         hint = ' For Atari: pip install ale-py, and use "ale_py:ALE/...".' if args.env_id.startswith("ALE/") else ""
         raise UsageError(f"Cannot make --env-id {args.env_id}: {type(error).__name__}: {error}{hint}") from error
@@ -684,7 +686,7 @@ class Run:
             for number in (signal.SIGINT, signal.SIGTERM):
                 with contextlib.suppress(ValueError):  # only the main thread can catch signals
                     cleanup.callback(signal.signal, number, signal.signal(number, self.note_signal))
-            self.open_folder()
+            self.open_folder(cleanup)
             self.writer = cleanup.enter_context(SummaryWriter(self.folder, purge_step=self.steps + 1, flush_secs=10))
             self.bar = cleanup.enter_context(tqdm(total=args.total_timesteps, initial=self.steps, disable=None,
                                                   unit="step", unit_scale=True, leave=False))
@@ -712,11 +714,16 @@ class Run:
                 tqdm.write(f"{status.capitalize()} at step {self.steps:,}, after {self.train_seconds():.1f} s of "
                            f"training. The run is in {self.folder}")
 
-    def open_folder(self) -> None:
+    def open_folder(self, cleanup: contextlib.ExitStack) -> None:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
+            if os.name == "posix":  # a lock, as two writers would spoil each other's checkpoints
+                import fcntl
+                fcntl.flock(cleanup.enter_context((self.folder / ".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"Another process is training in {self.folder}. Stop it first.") from None
         except OSError as error:
-            raise UsageError(f"Cannot create the run folder: {error}. Choose another --run-dir.") from error
+            require(self.folder.is_dir(), f"Cannot create the run folder: {error}. Choose another --run-dir.")
         versions = {name: version(name) for name in ("torch", "gymnasium", "numpy", "tyro", "tensorboard")}
         config = asdict(self.args) | {"script": SCRIPT, "versions": {"python": platform.python_version()} | versions}
         write_atomically(self.folder / "config.json", config)

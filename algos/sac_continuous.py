@@ -146,7 +146,7 @@ class Args:
     """A JSON object of arguments for the environment, max_episode_steps included."""
     seed: Natural = 1
     """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 15_000
+    total_timesteps: Count = 10_000
     """The budget of environment steps, summed over the environments."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
@@ -154,7 +154,7 @@ class Args:
     """CPU threads for PyTorch; only large networks gain from more."""
     run_dir: str | None = None
     """The folder to write; by default a new one under runs/."""
-    eval_every: Natural = 2_500
+    eval_every: Natural = 2_000
     """Steps between greedy evaluations; 0 evaluates only at the end."""
     eval_episodes: Count = 20
     """Episodes in an evaluation."""
@@ -329,6 +329,7 @@ def train(args: Args) -> dict[str, Any]:
         polyak_update(target_critics, agent.critics, args.tau)
         return {"q_loss": q_loss, "policy_loss": policy_loss, "alpha": alpha, "entropy": -log_prob.detach().mean()}
 
+    losses: dict[str, Tensor] = {}
     with run.training(agent, target_critics=target_critics, actor_optimizer=actor_optimizer,
                       critic_optimizer=critic_optimizer, buffer=buffer) as envs:
         while run.continues(burst):
@@ -342,9 +343,8 @@ def train(args: Args) -> dict[str, Any]:
                     buffer.add(envs.step(action))
 
             # 2. Make the updates that are due.
-            losses = {}
             for _ in range(updates_due(run.steps - burst, args), updates_due(run.steps, args)):
-                losses = update(buffer.sample(args.batch_size, run.device))
+                losses |= update(buffer.sample(args.batch_size, run.device))
             run.log(losses)
     return run.result
 
@@ -423,18 +423,20 @@ def require_finite(name: str, values: Any, step: int) -> None:
 
 
 def make_env(args: Args, **options: Any) -> gym.Env:
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # for module:Id
+    """Makes a registered id, module:Id, file.py:EnvClass, or an environment class defined in this script."""
     file, _, name = args.env_id.rpartition(":")
+    sys.path += [] if os.getcwd() in sys.path else [os.getcwd()]  # for module:Id
     try:
-        if not file.endswith(".py"):
+        if file.endswith(".py"):
+            path = next((path for home in [".", *sys.path] if (path := Path(home, file)).exists()), Path(file))
+            sys.path += [] if str(path.parent) in sys.path else [str(path.parent)]  # for the file's own imports
+            env_class: Any = runpy.run_path(str(path)).get(name)
+        elif not (env_class := globals().get(args.env_id)):
             return gym.make(args.env_id, **args.env_kwargs | options)
-        path = next((Path(home, file) for home in [".", *sys.path] if Path(home, file).exists()), Path(file))
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))  # for the file's own imports
-        env_class: Any = runpy.run_path(str(path)).get(name)
-        require(isinstance(env_class, type) and issubclass(env_class, gym.Env), f"{name} is no gymnasium.Env class")
-        return gym.make(gym.envs.registration.EnvSpec(name, env_class), **args.env_kwargs | options)
+        require(isinstance(env_class, type) and issubclass(env_class, gym.Env), f"{name} is no gymnasium.Env class.")
+        limit = getattr(env_class, "max_episode_steps", None)
+        spec = gym.envs.registration.EnvSpec(name, env_class, max_episode_steps=limit)
+        return gym.make(spec, **args.env_kwargs | options)
     except Exception as error:
         hint = ' For Atari: pip install ale-py, and use "ale_py:ALE/...".' if args.env_id.startswith("ALE/") else ""
         raise UsageError(f"Cannot make --env-id {args.env_id}: {type(error).__name__}: {error}{hint}") from error
@@ -697,7 +699,7 @@ class Run:
             for number in (signal.SIGINT, signal.SIGTERM):
                 with contextlib.suppress(ValueError):  # only the main thread can catch signals
                     cleanup.callback(signal.signal, number, signal.signal(number, self.note_signal))
-            self.open_folder()
+            self.open_folder(cleanup)
             self.writer = cleanup.enter_context(SummaryWriter(self.folder, purge_step=self.steps + 1, flush_secs=10))
             self.bar = cleanup.enter_context(tqdm(total=args.total_timesteps, initial=self.steps, disable=None,
                                                   unit="step", unit_scale=True, leave=False))
@@ -725,11 +727,16 @@ class Run:
                 tqdm.write(f"{status.capitalize()} at step {self.steps:,}, after {self.train_seconds():.1f} s of "
                            f"training. The run is in {self.folder}")
 
-    def open_folder(self) -> None:
+    def open_folder(self, cleanup: contextlib.ExitStack) -> None:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
+            if os.name == "posix":  # a lock, as two writers would spoil each other's checkpoints
+                import fcntl
+                fcntl.flock(cleanup.enter_context((self.folder / ".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"Another process is training in {self.folder}. Stop it first.") from None
         except OSError as error:
-            raise UsageError(f"Cannot create the run folder: {error}. Choose another --run-dir.") from error
+            require(self.folder.is_dir(), f"Cannot create the run folder: {error}. Choose another --run-dir.")
         versions = {name: version(name) for name in ("torch", "gymnasium", "numpy", "tyro", "tensorboard")}
         config = asdict(self.args) | {"script": SCRIPT, "versions": {"python": platform.python_version()} | versions}
         write_atomically(self.folder / "config.json", config)

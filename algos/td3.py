@@ -1,0 +1,888 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["torch>=2.6", "gymnasium[classic-control]>=1.1", "tyro>=0.9.20", "tensorboard>=2.18",
+#                 "numpy>=1.26", "tqdm>=4.66", "imageio[ffmpeg]>=2.35"]
+# ///
+"""Twin delayed DDPG (TD3) for continuous actions.
+
+DDPG's actor seeks out its critic's mistakes, and the targets then build on them. TD3 has three remedies: trust the
+lower of two critics, let the critics settle between actor steps, and blur the target action so no spike pays.
+
+Fujimoto et al. 2018, Addressing Function Approximation Error in Actor-Critic Methods,
+https://arxiv.org/abs/1802.09477
+
+Repeat:
+  1. Act with a = μ(s) + noise, or at random during the warm-up, and store the transitions.
+  2. For each update that is due, draw a batch from the replay buffer:
+  3.    Move both critics toward y = r + γ min_i Q'_i(s', μ'(s') + clipped noise).
+  4.    In every d-th update, move the actor up Q_1(s, μ(s)),
+  5.    and the target networks μ' and Q' a fraction τ toward μ and Q.
+
+Beyond the paper: the policy acts in [-1, 1], which is mapped onto the environment's bounds, so each noise scales
+with them. The default networks are smaller, and the learning rate and τ are higher.
+
+    python td3.py --env-id Reacher-v5 --total-timesteps 5e4 --run-dir runs/reacher
+    python td3.py --play runs/reacher --video reacher.gif
+"""
+
+import contextlib
+import copy
+import json
+import math
+import os
+import platform
+import random
+import runpy
+import shlex
+import signal
+import sys
+import time
+import warnings
+import zipfile
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from importlib.metadata import version
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+
+import gymnasium as gym
+import numpy as np
+import torch
+import tyro
+from gymnasium import spaces
+from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+
+def q_target(reward: Tensor, terminated: Tensor, next_value: Tensor, gamma: float) -> Tensor:
+    """y = r + γ (1 - terminated) V(s').
+
+    All tensors are [batch]. A time limit does not set `terminated`: the future still has value there.
+    """
+    return reward + gamma * (1 - terminated) * next_value
+
+
+def smoothed_action(action: Tensor, std: float, clip: float) -> Tensor:
+    """ã = clip(a + clip(ε, -c, c), -1, 1), with its own ε ~ N(0, σ²) for each entry of [batch, actions]."""
+    return (action + (std * torch.randn_like(action)).clamp(-clip, clip)).clamp(-1, 1)
+
+
+@torch.no_grad()
+def polyak_update(target: nn.Module, source: nn.Module, tau: float) -> None:
+    """θ' ← (1 - τ) θ' + τ θ."""
+    torch._foreach_lerp_(list(target.parameters()), list(source.parameters()), tau)
+
+
+# Kinds of flag. A value outside the range is refused.
+Count = Annotated[int, "at least 1"]
+Natural = Annotated[int, "at least 0"]
+Positive = Annotated[float, "above 0"]
+NonNegative = Annotated[float, "at least 0"]
+Fraction = Annotated[float, "between 0 and 1"]
+Sizes = Annotated[Sequence[int], "at least 1"]
+
+
+@dataclass(kw_only=True)
+class Args:
+    """Trains TD3 on a task with continuous actions."""
+
+    learning_rate: Positive = 2e-3
+    """Adam's step size, for the actor and the critics."""
+    gamma: Fraction = 0.99
+    """γ, the discount."""
+    tau: Fraction = 0.04
+    """τ, how far the target networks move in each of their updates."""
+    exploration_noise: NonNegative = 0.2
+    """The standard deviation of the noise in acting, where the action bounds are -1 and 1."""
+    policy_noise: NonNegative = 0.2
+    """σ, the standard deviation of the noise on the target action."""
+    noise_clip: NonNegative = 0.5
+    """c, the bound on that noise."""
+    policy_frequency: Count = 2
+    """d, critic updates for each update of the actor and the targets."""
+    batch_size: Count = 128
+    """Transitions in each update."""
+    buffer_size: Count = 1_000_000
+    """Transitions that the replay buffer holds."""
+    learning_starts: Natural = 1_000
+    """Steps of random actions before the first update."""
+    num_envs: Count = 1
+    """Environments stepped together."""
+    train_frequency: Count = 1
+    """Steps of each environment between bursts of updates."""
+    updates_per_step: Positive = 1.0
+    """Updates for each environment step; it may be a fraction."""
+    hidden_sizes: Sizes = (64, 64)
+    """Layer widths of the actor, and of each critic."""
+
+    env_id: str = "Pendulum-v1"
+    """A registered id, module:Id or file.py:EnvClass."""
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    """A JSON object of arguments for the environment, max_episode_steps included."""
+    seed: Natural = 1
+    """The same seed gives the same run on a CPU."""
+    total_timesteps: Count = 10_000
+    """The budget of environment steps, summed over the environments."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    num_threads: Count = 1
+    """CPU threads for PyTorch; only large networks gain from more."""
+    run_dir: str | None = None
+    """The folder to write; by default a new one under runs/."""
+    eval_every: Natural = 2_000
+    """Steps between greedy evaluations; 0 evaluates only at the end."""
+    eval_episodes: Count = 20
+    """Episodes in an evaluation."""
+    checkpoint_every: NonNegative = 60.0
+    """Seconds between checkpoints."""
+    stop_return: float | None = None
+    """Stop at the first evaluation whose mean return reaches this."""
+    resume: str | None = None
+    """Continue this run folder with its saved settings."""
+    play: str | None = None
+    """Evaluate this run folder or .pt file instead of training."""
+    render: bool = False
+    """With --play: show the episodes in a window."""
+    video: str | None = None
+    """With --play: write the first episode to this .gif or .mp4 file."""
+
+    def __new__(cls, **flags: Any) -> Self:
+        args = super().__new__(cls)
+        vars(args)["_given"] = tuple(flags)  # a resumed run takes the other flags from its checkpoint
+        return args
+
+
+class Transitions(NamedTuple):
+    """Steps of experience. Where an episode ends, next_obs is its last observation, not the next one's first."""
+
+    obs: Tensor
+    action: Tensor
+    reward: Tensor
+    next_obs: Tensor
+    terminated: Tensor
+    truncated: Tensor
+
+
+def relu_mlp(inputs: int, hidden_sizes: Sequence[int], outputs: int) -> nn.Sequential:
+    layers = [nn.Linear(m, n) for m, n in pairwise([inputs, *hidden_sizes, outputs])]
+    return nn.Sequential(*[part for layer in layers[:-1] for part in (layer, nn.ReLU(inplace=True))], layers[-1])
+
+
+class Critics(nn.Module):
+    """Independent ReLU networks Q_i(s, a). Their weights are stacked, so one product serves a layer of them all."""
+
+    def __init__(self, count: int, inputs: int, hidden_sizes: Sequence[int]) -> None:
+        super().__init__()
+        self.count, self.layers = count, nn.ModuleList()
+        for m, n in pairwise([inputs, *hidden_sizes, 1]):
+            layer = nn.Module()
+            layer.weight = nn.Parameter(torch.empty(count, m, n).uniform_(-1, 1) / math.sqrt(m))  # as nn.Linear starts
+            layer.bias = nn.Parameter(torch.empty(count, 1, n).uniform_(-1, 1) / math.sqrt(m))
+            self.layers.append(layer)
+
+    def forward(self, obs: Tensor, action: Tensor) -> Tensor:
+        """[critics, batch]."""
+        x = torch.cat([obs, action], dim=-1).expand(self.count, -1, -1)
+        layer: Any
+        for depth, layer in enumerate(self.layers):
+            x = torch.baddbmm(layer.bias, x.relu_() if depth else x, layer.weight)
+        return x.squeeze(-1)
+
+
+class ReplayBuffer:
+    """The latest `capacity` transitions. Pixels are kept as bytes."""
+
+    def __init__(self, capacity: int, observation_space: gym.Space, action_space: gym.Space) -> None:
+        self.capacity, self.added, self.pixels = capacity, 0, holds_pixels(observation_space)
+        obs = ("uint8" if self.pixels else "float32", (spaces.flatdim(observation_space),))
+        action = ("float32", (spaces.flatdim(action_space),)) if isinstance(action_space, spaces.Box) else "int64"
+        columns = [np.dtype(kind) for kind in (obs, action, "float32", obs, "float32", "float32")]  # as in Transitions
+        require_memory(capacity * sum(column.itemsize for column in columns))
+        self.columns = [np.empty(capacity, column) for column in columns]
+
+    def add(self, step: Transitions) -> None:
+        if self.pixels:
+            step = step._replace(obs=(step.obs * 255).round(), next_obs=(step.next_obs * 255).round())
+        rows = np.arange(self.added, self.added + len(step.reward)) % self.capacity
+        for column, values in zip(self.columns, step, strict=True):
+            column[rows] = values.cpu().numpy()
+        self.added += len(rows)
+
+    def sample(self, batch_size: int, device: torch.device) -> Transitions:
+        rows = np.random.randint(min(self.added, self.capacity), size=batch_size)
+        batch = Transitions(*(torch.from_numpy(column[rows]).to(device) for column in self.columns))
+        return batch._replace(obs=batch.obs / 255, next_obs=batch.next_obs / 255) if self.pixels else batch
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"added": self.added, "columns": [torch.from_numpy(column[: self.added]) for column in self.columns]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.added = state["added"]
+        for column, values in zip(self.columns, state["columns"], strict=True):
+            column[: self.added] = values.numpy()
+
+
+class Agent(nn.Module):
+    def __init__(self, args: Args, observation_space: gym.Space, action_space: Any) -> None:
+        super().__init__()
+        self.observation_space, self.action_space = observation_space, action_space
+        inputs, actions = spaces.flatdim(observation_space), spaces.flatdim(action_space)
+        self.actor = relu_mlp(inputs, args.hidden_sizes, actions).append(nn.Tanh())
+        self.critics = Critics(2, inputs + actions, args.hidden_sizes)
+        self.noise_std = args.exploration_noise
+
+    def explore(self, obs: Tensor) -> Tensor:
+        action = self.actor(obs)
+        return (action + self.noise_std * torch.randn_like(action)).clamp(-1, 1)
+
+    def env_actions(self, action: Tensor) -> np.ndarray:
+        return scale_to_bounds(self.action_space, action)
+
+    @torch.inference_mode()
+    def act(self, obs: Any, greedy: bool = True) -> Any:
+        """One observation as the environment gives it, to one action as the environment takes it."""
+        x = as_input(self, obs)
+        return self.env_actions(self.actor(x) if greedy else self.explore(x))[0]
+
+    @torch.inference_mode()
+    def value(self, obs: Any) -> float:
+        """Q(s, greedy action): the discounted return."""
+        x = as_input(self, obs)
+        return self.critics(x, self.actor(x)).min().item()
+
+
+def updates_due(steps: int, args: Args) -> int:
+    """How many updates the first `steps` environment steps have earned."""
+    return int(max(0, steps - args.learning_starts) * args.updates_per_step)
+
+
+def train(args: Args) -> dict[str, Any]:
+    """Trains an agent and returns the contents of result.json."""
+    run = Run(args)
+    args = run.args  # on --resume, the saved settings
+    buffer = ReplayBuffer(args.buffer_size, run.observation_space, run.action_space)
+    agent = Agent(args, run.observation_space, run.action_space).to(run.device)
+    target_actor, target_critics = copy.deepcopy(agent.actor), copy.deepcopy(agent.critics)
+    actor_parameters = list(agent.actor.parameters())
+    actor_optimizer = torch.optim.Adam(actor_parameters, args.learning_rate, fused=True)
+    critic_optimizer = torch.optim.Adam(agent.critics.parameters(), args.learning_rate, fused=True)
+    actions, burst = spaces.flatdim(run.action_space), args.num_envs * args.train_frequency
+
+    def update(batch: Transitions, number: int) -> dict[str, Tensor]:
+        # 3. Move both critics toward the lower, smoothed target.
+        with torch.no_grad():
+            next_action = smoothed_action(target_actor(batch.next_obs), args.policy_noise, args.noise_clip)
+            next_value = target_critics(batch.next_obs, next_action).amin(dim=0)
+            target = q_target(batch.reward, batch.terminated, next_value, args.gamma)
+        q_loss = (agent.critics(batch.obs, batch.action) - target).square().mean()
+        critic_optimizer.zero_grad()
+        q_loss.backward()
+        critic_optimizer.step()
+        if number % args.policy_frequency:
+            return {"q_loss": q_loss}
+
+        # 4. Move the actor up the first critic.
+        policy_loss = -agent.critics(batch.obs, agent.actor(batch.obs))[0].mean()
+        actor_optimizer.zero_grad()
+        policy_loss.backward(inputs=actor_parameters)  # skips the gradients of the critics' weights
+        actor_optimizer.step()
+
+        # 5. Move the target networks.
+        polyak_update(target_actor, agent.actor, args.tau)
+        polyak_update(target_critics, agent.critics, args.tau)
+        return {"q_loss": q_loss, "policy_loss": policy_loss}
+
+    losses: dict[str, Tensor] = {}
+    with run.training(agent, target_actor=target_actor, target_critics=target_critics, actor_optimizer=actor_optimizer,
+                      critic_optimizer=critic_optimizer, buffer=buffer) as envs:
+        while run.continues(burst):
+            # 1. Act, and store the transitions.
+            with torch.inference_mode():
+                for _ in range(args.train_frequency):
+                    if run.steps < args.learning_starts:
+                        action = torch.empty(args.num_envs, actions).uniform_(-1, 1)
+                    else:
+                        action = agent.explore(envs.obs)
+                    buffer.add(envs.step(action))
+
+            # 2. Make the updates that are due.
+            for number in range(updates_due(run.steps - burst, args), updates_due(run.steps, args)):
+                losses |= update(buffer.sample(args.batch_size, run.device), number)
+            run.log(losses)
+    return run.result
+
+
+# ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
+
+SCRIPT = "td3"  # written into checkpoints, so that a renamed copy still opens them
+
+
+def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
+    require_bounded_box(action_space, alternative="dqn.py or ppo_discrete.py")
+    require_one_update(args)
+
+
+def make_training_env(args: Args) -> Any:
+    return make_env(args)
+
+
+def episode_policy(agent: Agent) -> Callable[[Any, dict[str, Any]], Any]:
+    return lambda obs, info: agent.act(obs)
+
+
+def require_one_update(args: Args) -> None:
+    steps = args.total_timesteps - args.total_timesteps % (args.num_envs * args.train_frequency)
+    require(updates_due(steps, args), f"--total-timesteps {args.total_timesteps} is too small for one update: "
+            f"raise it, or lower --learning-starts ({args.learning_starts}) or --train-frequency.")
+
+
+def require_memory(buffer_bytes: int) -> None:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    require(buffer_bytes < memory, f"The replay buffer needs {buffer_bytes / 1e9:,.1f} GB, and this machine has "
+            f"{memory / 1e9:.1f} GB of memory. Lower --buffer-size.")
+
+
+def require_bounded_box(space: gym.Space, alternative: str) -> None:
+    require(isinstance(space, spaces.Box),
+            f"{SCRIPT}.py needs Box actions, not {space}. For Discrete ones, use {alternative}.")
+    require(isinstance(space, spaces.Box) and space.is_bounded(),
+            f"The actions {space} need finite bounds. Give the environment's action space some.")
+
+
+def scale_to_bounds(space: spaces.Box, action: Tensor) -> np.ndarray:
+    """Maps [batch, actions] from [-1, 1] onto the environment's bounds, and clips what falls outside."""
+    unit = action.cpu().numpy().reshape(-1, *space.shape)
+    scaled = (1 - unit) / 2 * space.low + (1 + unit) / 2 * space.high
+    return (scaled if space.dtype.kind == "f" else scaled.round()).clip(space.low, space.high).astype(space.dtype)
+
+
+# ── Environments
+
+
+class UsageError(ValueError):
+    """A mistake that the user can mend. The command line prints it without a traceback."""
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise UsageError(complaint)
+
+
+def require_finite(name: str, values: Any, step: int) -> None:
+    if not np.isfinite(values).all():
+        raise FloatingPointError(f"The {name} is not finite at step {step}.")
+
+
+def make_env(args: Args, **options: Any) -> gym.Env:
+    """Makes a registered id, module:Id, file.py:EnvClass, or an environment class defined in this script."""
+    file, _, name = args.env_id.rpartition(":")
+    sys.path += [] if os.getcwd() in sys.path else [os.getcwd()]  # for module:Id
+    try:
+        if file.endswith(".py"):
+            path = next((path for home in [".", *sys.path] if (path := Path(home, file)).exists()), Path(file))
+            sys.path += [] if str(path.parent) in sys.path else [str(path.parent)]  # for the file's own imports
+            env_class: Any = runpy.run_path(str(path)).get(name)
+        elif not (env_class := globals().get(args.env_id)):
+            return gym.make(args.env_id, **args.env_kwargs | options)
+        require(isinstance(env_class, type) and issubclass(env_class, gym.Env), f"{name} is no gymnasium.Env class.")
+        limit = getattr(env_class, "max_episode_steps", None)
+        spec = gym.envs.registration.EnvSpec(name, env_class, max_episode_steps=limit)
+        return gym.make(spec, **args.env_kwargs | options)
+    except Exception as error:
+        hint = ' For Atari: pip install ale-py, and use "ale_py:ALE/...".' if args.env_id.startswith("ALE/") else ""
+        raise UsageError(f"Cannot make --env-id {args.env_id}: {type(error).__name__}: {error}{hint}") from error
+
+
+def holds_pixels(space: gym.Space) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.min() == 255
+
+
+def flatten_observations(space: gym.Space, batch: Sequence[Any]) -> np.ndarray:
+    """Copies observations into float32 [batch, features]. Discrete parts become one-hot, pixels 0 to 1."""
+    if isinstance(space, spaces.Box):
+        rows = np.array(batch, np.float32).reshape(len(batch), space.low.size)
+        return rows / 255 if holds_pixels(space) else rows
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        return np.hstack([flatten_observations(part, [obs[key] for obs in batch]) for key, part in parts])
+    return np.array([spaces.flatten(space, obs) for obs in batch], np.float32)
+
+
+def as_input(agent: Agent, obs: Any) -> Tensor:
+    """One observation, as the environment gives it, to [1, features] on the agent's device."""
+    return torch.from_numpy(flatten_observations(agent.observation_space, [obs])).to(next(agent.parameters()).device)
+
+
+class Envs:
+    """The training environments, stepped together and reset as they end. `obs` and `infos` are the current ones."""
+
+    def __init__(self, run: "Run", envs: list[Any]) -> None:
+        self.run, self.envs = run, envs
+        self.returns, self.lengths = np.zeros(len(envs)), np.zeros(len(envs), int)
+        obs, infos = zip(*[env.reset(seed=random.getrandbits(32)) for env in envs], strict=True)
+        self.obs, self.infos = self.observe(obs), list(infos)
+
+    def observe(self, batch: Sequence[Any]) -> Tensor:
+        obs = flatten_observations(self.run.observation_space, batch)
+        require_finite("observation", obs, self.run.steps)
+        return torch.from_numpy(obs).to(self.run.device)
+
+    def step(self, action: Tensor) -> Transitions:
+        run, obs = self.run, self.obs
+        run.obey_signals()
+        require_finite("policy's action", action.cpu().numpy(), run.steps)
+        results = [env.step(a) for env, a in zip(self.envs, run.agent.env_actions(action), strict=True)]
+        observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        run.steps += len(self.envs)
+        reward = np.array(rewards, np.float64).reshape(len(self.envs))
+        outcome = np.array([reward, terminated, truncated], np.float32)
+        require_finite("reward", outcome, run.steps)
+        next_obs = self.observe(observations)
+        self.obs, self.infos = next_obs.clone(), list(infos)
+        self.returns += reward
+        self.lengths += 1
+        for i, env in enumerate(self.envs):
+            if terminated[i] or truncated[i]:
+                run.log_episode(self.returns[i], self.lengths[i])
+                first_obs, self.infos[i] = env.reset()
+                self.obs[i], self.returns[i], self.lengths[i] = self.observe([first_obs])[0], 0, 0
+        paid, *end_flags = torch.from_numpy(outcome).to(run.device).unbind()
+        return Transitions(obs, action, paid, next_obs, *end_flags)
+
+
+# ── Flags
+
+FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
+              "checkpoint_every", "stop_return", "resume")  # these may change on --resume
+
+
+def plain_flags(args: Args) -> dict[str, Any]:
+    """The flags as JSON would hold them: NumPy values as Python's own, paths as strings."""
+    flags = json.loads(json.dumps(asdict(args), default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x)))
+    return flags | {"env_kwargs": json.loads(args.env_kwargs)} if isinstance(args.env_kwargs, str) else flags
+
+
+def checked(args: Args) -> Args:
+    """A copy of the flags with each in its range, and 1e6 a whole number."""
+    flags = plain_flags(args)
+    for flag in fields(args):
+        name, value = "--" + flag.name.replace("_", "-"), flags[flag.name]
+        for rule in getattr(flag.type, "__metadata__", ()):
+            x = np.array(value, float)
+            obeys = {"at least 1": x >= 1, "at least 0": x >= 0, "above 0": x > 0, "between 0 and 1": abs(x - .5) <= .5}
+            require(np.all(obeys[rule] & np.isfinite(x)), f"{name} must be {rule}, not {value}.")
+            if flag.type in (Count, Natural, Sizes):
+                require(np.all(x % 1 == 0), f"{name} must be a whole number, not {value}.")
+                flags[flag.name] = np.array(value, int).tolist()
+    require(isinstance(flags["env_kwargs"], dict), '--env-kwargs must be a JSON object, such as \'{"g": 9.8}\'.')
+    return Args(**flags)
+
+
+def saved_args(checkpoint: dict[str, Any], **changes: Any) -> Args:
+    known = {flag.name for flag in fields(Args)}
+    return Args(**{name: value for name, value in checkpoint["args"].items() if name in known} | changes)
+
+
+def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
+    """The saved settings, with the changes that resuming allows."""
+    defaults, saved = plain_flags(Args()), plain_flags(saved_args(checkpoint))
+    given = {name: value for name, value in plain_flags(args).items()
+             if name in vars(args)["_given"] or value != defaults[name]}
+    for name, value in given.items():
+        require(name in FREE_FLAGS or value == saved[name], f"--{name.replace('_', '-')} cannot change from "
+                f"{saved[name]} to {value} on --resume. Leave it out, or start a new run.")
+    require(Path(args.run_dir or args.resume or "").resolve() == Path(args.resume or "").resolve(),
+            "--resume continues in the same folder. Leave out --run-dir, or copy the folder first.")
+    require(given.get("total_timesteps", math.inf) >= checkpoint["steps"],
+            f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
+    return saved_args(checkpoint, **given | {"run_dir": args.resume})
+
+
+def choose_device(args: Args) -> torch.device:
+    if args.device == "auto":  # a small network spends longer reaching a GPU than computing on a CPU
+        return torch.device("cuda" if max(args.hidden_sizes, default=0) >= 512 and torch.cuda.is_available() else "cpu")
+    gpus = [f"cuda:{n}" for n in range(torch.cuda.device_count())]
+    present = ["cpu", *(["cuda", *gpus] if gpus else []), *(["mps"] if torch.backends.mps.is_available() else [])]
+    require(args.device in present, f"--device {args.device} is not available. Choose from auto, {', '.join(present)}.")
+    return torch.device(args.device)
+
+
+# ── Checkpoints
+
+
+def write_atomically(path: Path, content: dict[str, Any]) -> None:
+    """Replaces a .json or .pt file in one step, so that a crash or a full disk leaves the old one whole."""
+    partial = path.with_suffix(".partial")
+    try:
+        with partial.open("wb") as file:
+            if path.suffix == ".json":
+                file.write(json.dumps(content, indent=2).encode())
+            else:
+                torch.save(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
+        partial.unlink(missing_ok=True)
+        raise OSError(f"Cannot write {path}: {error.__context__ or error}. Any earlier one is whole.") from error
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    file = Path(path, "checkpoint.pt") if Path(path).is_dir() else Path(path)
+    require(file.is_file(), f"There is no {file}. Give the path of a run folder.")
+    try:
+        with zipfile.ZipFile(file) as archive:
+            require(archive.testzip() is None, "torch.load would not notice a wrong checksum")
+        checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+        script, file_format = checkpoint["script"], checkpoint["format"]
+    except Exception as error:
+        raise UsageError(f"{file} is damaged, or is not a PlainRL checkpoint. Use another copy of it.") from error
+    require(script == SCRIPT, f"{file} was written by {script}.py. Open it with that script.")
+    require(file_format == 1, f"{file} has format {file_format}, and this script reads format 1. Use a newer script.")
+    return checkpoint
+
+
+def describe_space(space: gym.Space) -> tuple[str, dict[str, Any]]:
+    """A space as plain data, so that an agent loads without its environment and without pickle."""
+    if isinstance(space, spaces.Dict):
+        return "Dict", {key: describe_space(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return "Tuple", {str(i): describe_space(part) for i, part in enumerate(space)}
+    names = {"Box": "low high", "Discrete": "n start", "MultiDiscrete": "nvec start", "MultiBinary": "n"}
+    kind = next((kind for kind in names if isinstance(space, getattr(spaces, kind))), "")
+    require(kind, f"The space {space} does not fit a network. Wrap the environment so that it gives a Box.")
+    return kind, {name: torch.tensor(np.array(getattr(space, name))) for name in names[kind].split()}
+
+
+def rebuild_space(kind: str, parts: dict[str, Any]) -> Any:
+    if kind in ("Dict", "Tuple"):
+        built = {key: rebuild_space(*part) for key, part in parts.items()}
+        return spaces.Dict(list(built.items())) if kind == "Dict" else spaces.Tuple(built.values())
+    arrays = {name: part.numpy() for name, part in parts.items()}
+    if kind == "Box":
+        return spaces.Box(**arrays, dtype=arrays["low"].dtype)
+    kinds = {"Discrete": spaces.Discrete, "MultiDiscrete": spaces.MultiDiscrete, "MultiBinary": spaces.MultiBinary}
+    return kinds[kind](**{name: array.tolist() for name, array in arrays.items()})
+
+
+def restore(part: Any, state: dict[str, Any]) -> None:
+    try:
+        part.load_state_dict(state)
+    except (RuntimeError, ValueError, KeyError) as error:
+        raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Open it with the script and the "
+                         f"environment that wrote it. {' '.join(str(error).split())[:200]}") from error
+
+
+def load_agent(path: str | Path) -> Agent:
+    """The agent of a run folder (its latest checkpoint) or of a .pt file, on the CPU."""
+    checkpoint = read_checkpoint(path)
+    agent = Agent(saved_args(checkpoint), *(rebuild_space(*space) for space in checkpoint["spaces"]))
+    restore(agent, checkpoint["agent"])
+    return agent
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+
+
+def random_states(device: torch.device) -> dict[str, Any]:
+    name, keys, *rest = np.random.get_state()
+    states = {"python": random.getstate(), "numpy": (name, np.asarray(keys).tolist(), *rest)}
+    gpu = {} if device.type == "cpu" else {device.type: torch.get_device_module(device).get_rng_state(device)}
+    return states | {"torch": torch.get_rng_state()} | gpu
+
+
+def set_random_states(states: dict[str, Any], device: torch.device) -> None:
+    random.setstate(states["python"])
+    np.random.set_state(states["numpy"])
+    torch.set_rng_state(states["torch"])
+    if device.type in states:
+        torch.get_device_module(device).set_rng_state(states[device.type], device)
+
+
+# ── The run
+
+
+class Run:
+    """All that surrounds the learning: flags, the run folder, logs, evaluation, checkpoints and signals."""
+
+    def __init__(self, args: Args) -> None:
+        require(not (args.play or args.render or args.video), "--render and --video go with --play, not with training.")
+        self.saved = read_checkpoint(args.resume) if args.resume else {}
+        if self.saved:
+            require(Path(args.resume or "").is_dir(), f"--resume takes a run folder, not the file {args.resume}.")
+            args = resumed_args(args, self.saved)
+            sys.path.append(self.saved["home"])  # where the environment's file was found
+        self.args = args = checked(args)
+        self.device = choose_device(args)
+        self.folder = Path(args.run_dir or f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}")
+        require(self.saved or not any((self.folder / name).exists() for name in ("config.json", "checkpoint.pt")),
+                f"{self.folder} holds a run already. Choose another --run-dir, or continue it with --resume.")
+        seed_everything(args.seed)
+        with make_env(args) as env:
+            self.observation_space, self.action_space = env.observation_space, env.action_space
+        check_setup(args, self.observation_space, self.action_space)
+        self.spaces = [describe_space(self.observation_space), describe_space(self.action_space)]
+        self.steps: int = self.saved.get("steps", 0)
+        self.eval_step: int = self.saved.get("eval_step", 0)
+        self.eval_returns: list[float] = self.saved.get("eval_returns", [])
+        best = self.folder / "best.pt"
+        self.best_return = read_checkpoint(best)["eval_return"] if self.saved and best.exists() else -math.inf
+        self.recent_returns: deque[float] = deque(maxlen=20)
+        self.next_log_step = self.stop_signal = 0
+        self.previous_threads = torch.get_num_threads()
+        torch.set_num_threads(args.num_threads)
+
+    @contextlib.contextmanager
+    def training(self, agent: Agent, **parts: Any) -> Iterator[Envs]:
+        """Surrounds the loop. The agent and `parts` (anything with a state_dict) are saved, and restored on resume."""
+        args, self.agent, self.parts = self.args, agent, {"agent": agent, **parts}
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(torch.set_num_threads, self.previous_threads)
+            copies = [cleanup.enter_context(contextlib.closing(make_training_env(args))) for _ in range(args.num_envs)]
+            if self.saved:
+                for name, part in self.parts.items():
+                    restore(part, self.saved.pop(name, {}))
+                set_random_states(self.saved["random_states"], self.device)
+            envs = Envs(self, copies)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                with contextlib.suppress(ValueError):  # only the main thread can catch signals
+                    cleanup.callback(signal.signal, number, signal.signal(number, self.note_signal))
+            self.open_folder(cleanup)
+            self.writer = cleanup.enter_context(SummaryWriter(self.folder, purge_step=self.steps + 1, flush_secs=10))
+            self.bar = cleanup.enter_context(tqdm(total=args.total_timesteps, initial=self.steps, disable=None,
+                                                  unit="step", unit_scale=True, leave=False))
+            self.started_at = time.monotonic() - self.saved.get("train_seconds", 0.0)
+            self.printed_at, status = time.monotonic(), "failed"
+            try:
+                self.save()
+                yield envs
+                self.save()
+                if self.eval_step < self.steps:
+                    self.evaluate()
+                    self.save()
+                status = "solved" if self.solved() else "finished"
+            except (KeyboardInterrupt, SystemExit):
+                self.save()
+                status = "interrupted"
+                command = [sys.executable, globals().get("__file__", f"{SCRIPT}.py"), "--resume", str(self.folder)]
+                tqdm.write(f"Saved. Continue with: {shlex.join(command)}")
+                raise
+            finally:
+                self.result = {"script": SCRIPT, "env_id": args.env_id, "seed": args.seed, "status": status,
+                               "steps": self.steps, "train_seconds": self.train_seconds(),
+                               "eval_returns": self.eval_returns, "metrics": {}}
+                write_atomically(self.folder / "result.json", self.result)
+                tqdm.write(f"{status.capitalize()} at step {self.steps:,}, after {self.train_seconds():.1f} s of "
+                           f"training. The run is in {self.folder}")
+
+    def open_folder(self, cleanup: contextlib.ExitStack) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if os.name == "posix":  # a lock, as two writers would spoil each other's checkpoints
+                import fcntl
+                fcntl.flock(cleanup.enter_context((self.folder / ".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"Another process is training in {self.folder}. Stop it first.") from None
+        except OSError as error:
+            require(self.folder.is_dir(), f"Cannot create the run folder: {error}. Choose another --run-dir.")
+        versions = {name: version(name) for name in ("torch", "gymnasium", "numpy", "tyro", "tensorboard")}
+        config = asdict(self.args) | {"script": SCRIPT, "versions": {"python": platform.python_version()} | versions}
+        write_atomically(self.folder / "config.json", config)
+        (self.folder / "result.json").unlink(missing_ok=True)
+        print(f"Training {SCRIPT} on {self.args.env_id} ({self.device}) in {self.folder}", flush=True)
+
+    def continues(self, steps: int) -> bool:
+        """Whether to go on for `steps` more. Evaluates, saves and shows progress when each is due."""
+        every = self.args.eval_every
+        if every and self.steps // every > self.eval_step // every:
+            self.evaluate()
+        if time.monotonic() - self.saved_at >= self.args.checkpoint_every:
+            self.save()
+        if self.bar.disable and time.monotonic() - self.printed_at >= 30:
+            self.report()
+        self.bar.update(self.steps - self.bar.n)
+        return not self.solved() and self.steps + steps <= self.args.total_timesteps
+
+    def solved(self) -> bool:
+        goal = self.args.stop_return
+        return goal is not None and bool(self.eval_returns) and sum(self.eval_returns) / len(self.eval_returns) >= goal
+
+    def train_seconds(self) -> float:
+        return time.monotonic() - self.started_at
+
+    def log(self, losses: dict[str, Tensor]) -> None:
+        """Stops on a loss that is not finite. Writes the losses at most every 1,000 steps."""
+        values = {name: loss.item() for name, loss in losses.items()}
+        broken = [name for name, value in values.items() if not math.isfinite(value)]
+        if broken:
+            raise FloatingPointError(f"The loss is not finite at step {self.steps}: {', '.join(broken)}.")
+        if values and self.steps >= self.next_log_step:
+            self.next_log_step = self.steps + 1000
+            for name, value in values.items():
+                self.writer.add_scalar(f"losses/{name}", value, self.steps)
+            self.writer.add_scalar("charts/SPS", self.steps / self.train_seconds(), self.steps)
+
+    def log_episode(self, episode_return: float, length: int) -> None:
+        self.writer.add_scalar("charts/episodic_return", episode_return, self.steps)
+        self.writer.add_scalar("charts/episodic_length", length, self.steps)
+        self.recent_returns.append(episode_return)
+        self.bar.set_postfix_str(f"return {sum(self.recent_returns) / len(self.recent_returns):.1f}", refresh=False)
+
+    def report(self, news: str = "") -> None:
+        recent = f"  training return {np.mean(self.recent_returns):8.1f}" if self.recent_returns else ""
+        tqdm.write(f"step {self.steps:>9,}  {self.steps / self.train_seconds():6.0f} steps/s{recent}{news}")
+        sys.stdout.flush()
+        self.printed_at = time.monotonic()
+
+    def evaluate(self) -> None:
+        began, states = time.monotonic(), random_states(self.device)
+        try:
+            self.eval_returns = evaluate(self.agent, self.args, self.steps, self.obey_signals)
+        finally:
+            set_random_states(states, self.device)
+            self.started_at += time.monotonic() - began
+        self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
+        self.writer.add_scalar("eval/return", mean, self.steps)
+        self.writer.add_scalar("eval/train_seconds", self.train_seconds(), self.steps)
+        self.report(f"  greedy return {mean:8.1f}")
+        if mean >= self.best_return:
+            self.best_return = mean
+            write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
+
+    def snapshot(self) -> dict[str, Any]:
+        """What `load_agent` needs."""
+        weights = self.agent.state_dict()
+        require_finite("agent's weight", [weight.sum().item() for weight in weights.values()], self.steps)
+        return {"format": 1, "script": SCRIPT, "args": asdict(self.args) | {"run_dir": None, "resume": None},
+                "home": self.saved.get("home", os.getcwd()), "spaces": self.spaces, "agent": weights,
+                "steps": self.steps}
+
+    def save(self) -> None:
+        state = {"train_seconds": self.train_seconds(), "eval_step": self.eval_step, "eval_returns": self.eval_returns,
+                 "random_states": random_states(self.device)}
+        parts = {name: part.state_dict() for name, part in self.parts.items()}
+        write_atomically(self.folder / "checkpoint.pt", self.snapshot() | state | parts)
+        self.writer.flush()
+        self.saved_at = time.monotonic()
+
+    def note_signal(self, number: int, _frame: object) -> None:
+        if self.stop_signal and number == signal.SIGINT:
+            os._exit(130)
+        self.stop_signal = number
+
+    def obey_signals(self) -> None:
+        """Called between environment steps, when no update is half done."""
+        if self.stop_signal:
+            raise KeyboardInterrupt if self.stop_signal == signal.SIGINT else SystemExit(128 + self.stop_signal)
+
+
+# ── Evaluation and playback
+
+
+def play_episode(agent: Agent, env: gym.Env, seed: int, at_step: int) -> Iterator[float]:
+    """The rewards of one greedy episode, which is cut at 10,000 steps if the environment has no time limit."""
+    cap = (env.spec and env.spec.max_episode_steps) or 10_000
+    policy, (obs, info) = episode_policy(agent), env.reset(seed=seed)
+    for _ in range(cap):
+        require_finite("observation in evaluation", flatten_observations(env.observation_space, [obs]), at_step)
+        action = policy(obs, info)
+        require_finite("policy's action in evaluation", action, at_step)
+        obs, reward, terminated, truncated, info = env.step(action)
+        require_finite("reward in evaluation", reward, at_step)
+        yield np.asarray(reward, float).item()
+        if terminated or truncated:
+            return
+    warnings.warn(f"Evaluation cut an episode at its cap of {cap} steps. Set max_episode_steps in --env-kwargs to "
+                  "choose another.", stacklevel=1)
+
+
+def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[], None] = lambda: None) -> list[float]:
+    """Greedy returns. Every evaluation of a run meets the same episodes, which training does not."""
+    seed_everything(args.seed + 2**31)
+    returns = [0.0] * args.eval_episodes
+    with make_env(args, **{"render_mode": "human"} if args.render else {}) as env:
+        for episode, seed in enumerate([random.getrandbits(32) for _ in returns]):
+            for reward in play_episode(agent, env, seed, at_step):
+                returns[episode] += reward
+                on_step()
+    return returns
+
+
+def record_video(agent: Agent, args: Args, file: Path) -> None:
+    """Writes the first evaluation episode, up to 2,000 frames."""
+    require(file.suffix.lower() in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file, not {file}.")
+    seed_everything(args.seed + 2**31)
+    seed = random.getrandbits(32)
+    with make_env(args, render_mode="rgb_array") as env:
+        require("rgb_array" in env.metadata.get("render_modes", ()), f"{args.env_id} cannot draw frames for --video.")
+        frames: list[Any] = [np.array(env.render()) for _ in islice(play_episode(agent, env, seed, 0), 2000)]
+        fps = env.metadata.get("render_fps") or 30
+    timing: Any = {"duration": max(20, 1000 / fps), "loop": 0} if file.suffix.lower() == ".gif" else {"fps": fps}
+    try:
+        import imageio.v3
+        file.parent.mkdir(parents=True, exist_ok=True)
+        imageio.v3.imwrite(file, frames, **timing)
+    except (ImportError, OSError) as error:
+        raise UsageError(f'Cannot write {file}: {str(error).splitlines()[0]}. '
+                         'Videos need a writable path and: pip install "imageio[ffmpeg]"') from error
+    print(f"Wrote {len(frames)} frames to {file}")
+
+
+def play(args: Args, path: str) -> None:
+    require(not args.resume, "Give --play or --resume, not both.")
+    agent = load_agent(path).to(choose_device(args))
+    torch.set_num_threads(args.num_threads)
+    with make_env(args) as env:
+        require(spaces.flatdim(env.observation_space) == spaces.flatdim(agent.observation_space)
+                and env.action_space == agent.action_space,
+                f"{args.env_id} has other spaces than this agent's: {agent.observation_space}, {agent.action_space}.")
+        require(env.metadata.get("render_modes") or not args.render, f"{args.env_id} cannot draw for --render.")
+    if args.video:
+        record_video(agent, args, Path(args.video))
+    returns = evaluate(agent, args)
+    print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} greedy episodes")
+
+
+def parse_flags(defaults: Args) -> Args:
+    def whole_number(text: str) -> int:
+        return int(float(text)) if "e" in text and float(text).is_integer() else int(text)
+
+    def rule(flag: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
+        if flag.type not in (int, dict[str, Any]):
+            return None
+        metavar, parse = ("INT", whole_number) if flag.type is int else ("JSON", json.loads)
+        return tyro.constructors.PrimitiveConstructorSpec(
+            1, metavar, lambda words: parse(words[0]), lambda _: True, lambda value: [json.dumps(value)])
+
+    registry = tyro.constructors.ConstructorRegistry()
+    registry.primitive_rule(rule)
+    return tyro.cli(Args, default=defaults, registry=registry)
+
+
+def main() -> None:
+    try:
+        args = parse_flags(Args())
+        if path := args.resume or args.play:
+            checkpoint = read_checkpoint(path)
+            sys.path.append(checkpoint["home"])
+            args = parse_flags(saved_args(checkpoint, **{"device": "auto"} if args.play else {}))
+            del checkpoint
+        if args.play:
+            play(checked(args), args.play)
+        else:
+            train(args)
+    except (UsageError, gym.error.DependencyNotInstalled, FloatingPointError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, FloatingPointError | OSError) else 2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

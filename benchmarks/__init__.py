@@ -1,0 +1,1 @@
+"""The harness: many seeds, reports, a correctness checker and learning-curve regression."""

@@ -1,0 +1,51 @@
+"""Running the known-answer experiments that suit a script."""
+
+import tempfile
+import traceback
+from pathlib import Path
+
+from .errors import HarnessError
+from .probes import EXPERIMENTS, Diagnosis, Experiment
+from .subject import Subject
+
+
+def attempt(experiment: Experiment, subject: Subject) -> tuple[bool, str]:
+    try:
+        return True, experiment.run(subject)
+    except Diagnosis as diagnosis:
+        return False, str(diagnosis)
+    except Exception as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__)
+                  if frame.filename == subject.module.__file__]
+        place = f" at line {frames[-1].lineno}, in {frames[-1].name}" if frames else ""
+        return False, f"{type(error).__name__}{place}: {error}"
+
+
+def check(script: Path, seed: int = 1, only: list[str] | None = None) -> dict[str, str]:
+    """Prints a line for each experiment, and returns the diagnoses by name. `only` picks experiments by name."""
+    names, wanted = [experiment.name for experiment in EXPERIMENTS], [name.replace("-", " ") for name in only or []]
+    if unknown := set(wanted) - set(names):
+        raise HarnessError(f"There is no experiment {min(unknown)}. Choose from: "
+                           f"{', '.join(name.replace(' ', '-') for name in names)}.")
+    diagnoses, unsound = {}, set()
+    with tempfile.TemporaryDirectory() as workspace:
+        subject = Subject(script, Path(workspace), seed)
+        if not subject.has("env_id", "env_kwargs") or not subject.kinds:
+            raise HarnessError(f"{script.name} takes none of the known-answer environments.")
+        chosen = [experiment for experiment in EXPERIMENTS if experiment.name in (wanted or names)
+                  and experiment.suits(subject)]
+        if not chosen:
+            raise HarnessError(f"None of those experiments suits {script.name}.")
+        for experiment in chosen:
+            if unsound.intersection(experiment.needs):
+                passed, verdict, finding = False, "skip", "it builds on an experiment that failed"
+            else:
+                passed, finding = attempt(experiment, subject)
+                verdict = "ok" if passed else "FAIL"
+            if not passed:
+                unsound.add(experiment.run)
+            if verdict == "FAIL":
+                diagnoses[experiment.name] = finding
+            print(f"{verdict:<5}{experiment.name:<19}{finding}", flush=True)
+    print(f"{script.name} " + (f"failed: {', '.join(diagnoses)}" if diagnoses else f"passed {len(chosen)} experiments"))
+    return diagnoses

@@ -1,0 +1,164 @@
+"""The `plainrl` command. Each subcommand imports what it needs, so that `list` is quick and extras stay optional."""
+
+import argparse
+import contextlib
+import shutil
+import signal
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from .errors import HarnessError, require_extra
+from .jobs import parse_grid, sweep
+from .launch import Runner, launch
+from .local import core_count, run_locally
+from .scripts import all_scripts, copy_script, find_script, summary
+
+SCRIPT_HELP = "a script's name, or the path of your copy"
+
+
+def chosen_scripts(args: argparse.Namespace) -> list[Path]:
+    return [find_script(name) for name in args.scripts] or all_scripts()
+
+
+def chosen_runner(args: argparse.Namespace, out: Path) -> Runner:
+    if getattr(args, "slurm", None) is None:
+        return partial(run_locally, workers=args.workers)
+    require_extra("slurm", "submitit")
+    from .slurm import parse_options, run_on_slurm
+    return partial(run_on_slurm, folder=out.resolve() / ".slurm", options=parse_options(args.slurm))
+
+
+def list_command(args: argparse.Namespace) -> bool:
+    """Show the scripts, and what each suits."""
+    for script in all_scripts():
+        print(f"{script.stem:<16}{summary(script)}")
+    return True
+
+
+def copy_command(args: argparse.Namespace) -> bool:
+    """Copy a script out to edit it. Overwrites nothing."""
+    print(f"Wrote {copy_script(find_script(args.script), args.folder)}")
+    return True
+
+
+def run_command(args: argparse.Namespace) -> bool:
+    """Run scripts × environments × seeds × a grid. Flags after -- go to the scripts. Run it again to resume."""
+    seeds = range(args.first_seed, args.first_seed + args.seeds)
+    jobs = sweep(chosen_scripts(args), args.env_id, seeds, parse_grid(args.grid), args.flags, args.out)
+    failed = launch(jobs, chosen_runner(args, args.out))
+    print(f"{len(failed)} of {len(jobs)} runs failed." if failed else f"All done. Next: plainrl report {args.out}")
+    return not failed
+
+
+def report_command(args: argparse.Namespace) -> bool:
+    """Draw learning curves and tabulate final returns, over seeds."""
+    require_extra("bench", "matplotlib", "scipy")
+    from .report import report
+    report(args.folders, args.out or args.folders[0] / "report", args.curve)
+    return True
+
+
+def check_command(args: argparse.Namespace) -> bool:
+    """Train a script on problems with known answers, and diagnose what is wrong."""
+    from .check import check
+    return not check(find_script(args.script), args.seed, args.only)
+
+
+def smoke_command(args: argparse.Namespace) -> bool:
+    """Make a short run of every script."""
+    from .smoke import smoke_job
+    out = Path(tempfile.mkdtemp(prefix="plainrl-smoke-"))
+    jobs = [smoke_job(script, out / str(number)) for number, script in enumerate(chosen_scripts(args))]
+    failed = launch(jobs, chosen_runner(args, out))
+    if not failed:  # otherwise the logs stay
+        shutil.rmtree(out)
+    return not failed
+
+
+def regress_command(args: argparse.Namespace) -> bool:
+    """Rerun benchmark tasks, and compare their learning curves with the recorded ones."""
+    from .regress import choose_cases, record_cases, regress
+    out = args.out or Path(f"runs/regress_{time.strftime('%Y%m%d-%H%M%S')}")
+    cases = choose_cases(chosen_scripts(args), args.task, args.full or args.record, out)
+    runner = chosen_runner(args, out)
+    print(f"The runs go in {out}. To continue after an interruption, give --out {out}")
+    return not (record_cases(cases, runner) if args.record else regress(cases, args.full, args.first_seed, runner))
+
+
+def speed_command(args: argparse.Namespace) -> bool:
+    """Measure steps per second beside Stable-Baselines3, with equal hyperparameters."""
+    require_extra("peers", "stable_baselines3", "sb3_contrib", "mujoco")
+    from .speed import measure_speed
+    measure_speed(chosen_scripts(args), args.repeats, args.record)
+    return True
+
+
+def count(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text}")
+    return int(text)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="plainrl", description="The harness around the PlainRL scripts.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(function: Callable[[argparse.Namespace], bool]) -> Callable[..., argparse.Action]:
+        subparser = commands.add_parser(function.__name__.removesuffix("_command"), help=function.__doc__,
+                                        description=function.__doc__, allow_abbrev=False)
+        subparser.set_defaults(function=function)
+        return subparser.add_argument
+
+    command(list_command)
+    copy, run, report = command(copy_command), command(run_command), command(report_command)
+    check, smoke, regress, speed = map(command, (check_command, smoke_command, regress_command, speed_command))
+    for add in (copy, check):
+        add("script", metavar="SCRIPT", help=SCRIPT_HELP)
+    run("scripts", nargs="+", metavar="SCRIPT", help=SCRIPT_HELP)
+    for add in (smoke, regress, speed):
+        add("scripts", nargs="*", metavar="SCRIPT", help=f"{SCRIPT_HELP} (default: all)")
+    copy("folder", nargs="?", type=Path, default=Path(), metavar="DIR", help="default: here")
+    run("--out", type=Path, required=True, metavar="DIR", help="where the runs go")
+    run("--seeds", type=count, default=5, metavar="N", help="default: 5")
+    run("--env-id", nargs="+", action="extend", default=[], metavar="ID", help="default: each script's own task")
+    run("--grid", nargs="+", action="extend", default=[], metavar="FLAG=A,B", help="flag values to cross")
+    report("folders", nargs="+", type=Path, metavar="DIR", help="searched for runs, at any depth")
+    report("--out", type=Path, metavar="DIR", help="default: report/ in the first DIR")
+    report("--curve", choices=["auto", "eval", "training"], default="auto", help="which return to draw")
+    check("--seed", type=int, default=1, help="default: 1")
+    check("--only", nargs="+", metavar="EXPERIMENT", help="such as time-limits")
+    regress("--full", action="store_true", help="every task with all its seeds, not the quick tier")
+    regress("--task", nargs="+", action="extend", default=[], metavar="NAME", help="only these tasks")
+    regress("--out", type=Path, metavar="DIR", help="where the runs go; those already there are reused")
+    speed("--repeats", type=count, default=3, metavar="N", help="default: 3")
+    for add in (regress, speed):
+        add("--record", action="store_true", help="replace the recorded results")
+    for add in (run, regress):
+        add("--first-seed", type=int, default=1, metavar="N", help="default: 1")
+        add("--slurm", nargs="*", metavar="NAME=VALUE", help="submit to Slurm, with these submitit parameters")
+    for add in (run, smoke, regress):
+        add("--workers", type=count, default=core_count(), metavar="N", help="runs at once (default: one per core)")
+    return parser
+
+
+def main(words: list[str] | None = None) -> None:
+    words = sys.argv[1:] if words is None else words
+    split = words.index("--") if "--" in words and words[0] == "run" else len(words)
+    args = make_parser().parse_args(words[:split], argparse.Namespace(flags=words[split + 1:]))
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: sys.exit(143)))
+        cleanup.enter_context(warnings.catch_warnings())
+        warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+        try:
+            sys.exit(0 if args.function(args) else 1)
+        except (HarnessError, OSError) as error:
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(2)
+        except KeyboardInterrupt:
+            print("\nInterrupted. Runs in --out continue when you give the same command again.", file=sys.stderr)
+            sys.exit(130)

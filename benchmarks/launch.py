@@ -1,0 +1,31 @@
+"""Seeing a list of jobs through, with progress, wherever they run."""
+
+import statistics
+from collections.abc import Callable, Iterator
+
+from tqdm import tqdm
+
+from .jobs import Job
+
+Runner = Callable[[list[Job]], Iterator[tuple[Job, bool]]]
+
+
+def launch(jobs: list[Job], runner: Runner) -> list[Job]:
+    """Runs the jobs that are not done, and returns those that failed."""
+    for job in jobs:
+        job.refuse_dropped_flags()
+    todo, failed = [job for job in jobs if not job.is_done()], []
+    print(f"{len(todo)} to run, {len(jobs) - len(todo)} already done", flush=True)
+    endings = tqdm(runner(todo) if todo else [], total=len(todo), unit="run", disable=None, leave=False)
+    for number, (job, succeeded) in enumerate(endings, start=1):
+        result = job.result()
+        if succeeded and result.get("eval_returns"):
+            job.remember_flags()
+            news = (f"{result['status']}, return {statistics.fmean(result['eval_returns']):.1f} after "
+                    f"{result['steps']:,} steps and {result['train_seconds']:.0f} s")
+        else:
+            failed.append(job)
+            news = f"FAILED: {job.failure()} (see {job.log})"
+        with tqdm.external_write_mode():
+            print(f"[{number}/{len(todo)}] {'/'.join(job.folder.parts[-3:])}: {news}", flush=True)
+    return failed

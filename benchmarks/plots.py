@@ -1,0 +1,64 @@
+"""Drawing learning curves."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from .runs import Curve
+from .stats import mean_band
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = ("", "o", "s", "^", "D")
+
+
+@dataclass
+class Panel:
+    title: str
+    y_label: str
+    curves: dict[str, list[Curve]]  # for each label, one curve for each seed
+    levels: dict[str, float] = field(default_factory=dict)  # horizontal lines
+
+
+def draw_panel(axes: Axes, panel: Panel, x_label: str, styles: dict[str, int]) -> None:
+    for label, curves in panel.curves.items():
+        band, style = mean_band(curves), styles[label]
+        color, marker = COLORS[style % len(COLORS)], MARKERS[style // len(COLORS) % len(MARKERS)]
+        whole = band["count"] == len(curves)
+        axes.plot(band["x"][whole], band["mean"][whole], color=color, linewidth=1.8, markersize=4,
+                  marker="o" if whole.sum() == 1 else marker, markevery=20, label=f"{label} (n = {len(curves)})")
+        axes.plot(band["x"], band["mean"], color=color, linewidth=1.0, linestyle=":")  # shows where runs have ended
+        axes.fill_between(band["x"], band["low"], band["high"], color=color, alpha=0.18, linewidth=0)
+    for label, level in panel.levels.items():
+        axes.axhline(level, color="0.4", linewidth=0.9, linestyle="--", label=label)
+    axes.set(title=panel.title, xlabel=x_label, ylabel=panel.y_label)
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
+    if axes.get_xlim()[1] > 1000:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25, linewidth=0.6)
+    if len(panel.curves) > 4:
+        axes.legend(frameon=False, fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.18))
+    else:
+        axes.legend(frameon=False, fontsize=8)
+
+
+def plot_panels(panels: list[Panel], x_label: str, file: Path, dpi: int = 200) -> None:
+    """A label keeps its colour from panel to panel."""
+    columns = min(len(panels), 3)
+    rows = math.ceil(len(panels) / columns)
+    crowd = max(len(panel.curves) for panel in panels)
+    figure = Figure(figsize=(4.8 * columns, (3.4 + (0.18 * crowd if crowd > 4 else 0)) * rows), layout="constrained")
+    styles = {label: i for i, label in enumerate(dict.fromkeys(label for panel in panels for label in panel.curves))}
+    grid = np.ravel(figure.subplots(rows, columns, squeeze=False))
+    for axes, panel in zip(grid, panels, strict=False):
+        draw_panel(axes, panel, x_label, styles)
+    for axes in grid[len(panels):]:
+        axes.remove()
+    figure.savefig(file, dpi=dpi)

@@ -1,0 +1,220 @@
+"""Tiny environments whose right answers can be derived by hand. The values are for γ = 0.9.
+
+Each takes `actions`, "discrete" or "box", and raises on an action outside its space.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+Outcome = tuple[int, float, bool, bool]  # next state, reward, terminated, truncated
+
+
+class ActionOutsideSpace(Exception):
+    pass
+
+
+class Probe(gym.Env):
+    """A few states, observed one-hot. `tally` names a file to which `close` adds the number of steps taken."""
+
+    states = 2
+
+    def __init__(self, actions: str = "discrete", tally: str | None = None) -> None:
+        self.observation_space = spaces.Box(0, 1, (self.states,))
+        self.action_space = spaces.Discrete(2) if actions == "discrete" else spaces.Box(-1, 1, (1,))
+        self.tally, self.steps_taken = tally, 0
+
+    def first_state(self) -> int:
+        return 0
+
+    def move(self, action: Any) -> Outcome:
+        raise NotImplementedError
+
+    def observe(self, state: int) -> Any:
+        return np.eye(self.states, dtype=np.float32)[state]
+
+    def info(self) -> dict[str, Any]:
+        return {}
+
+    def coin(self) -> int:
+        return int(self.np_random.random() < 0.5)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.state = self.first_state()
+        return self.observe(self.state), self.info()
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if action not in self.action_space:
+            raise ActionOutsideSpace(f"the environment received {action!r}, which is outside {self.action_space}")
+        self.steps_taken += 1
+        self.state, reward, terminated, truncated = self.move(action)
+        return self.observe(self.state), reward, terminated, truncated, self.info()
+
+    def close(self) -> None:
+        if self.tally:
+            with Path(self.tally).open("a") as file:
+                print(self.steps_taken, file=file)
+
+
+def side(action: Any) -> int:
+    """An action as 0 or 1: a Discrete(2) action as it is, a Box action by its sign."""
+    return int(np.ravel(action)[0] > 0)
+
+
+class Chain(Probe):
+    """Three states in a row pay 0, 0, 1 and terminate: V = (0.81, 0.9, 1). The last observation is the first again."""
+
+    states = 3
+
+    def move(self, action: Any) -> Outcome:
+        return (self.state + 1) % 3, float(self.state == 2), self.state == 2, False
+
+
+class Absorb(Probe):
+    """A → B pays 0 and B → B pays 1. Episodes start in either, and only a time limit ends them: V = (9, 10)."""
+
+    def __init__(self, truncation_probability: float = 1.0, **options: Any) -> None:
+        super().__init__(**options)
+        self.truncation_probability = truncation_probability
+
+    def first_state(self) -> int:
+        return self.coin()
+
+    def move(self, action: Any) -> Outcome:
+        return 1, float(self.state), False, bool(self.np_random.random() < self.truncation_probability)
+
+
+class Fork(Probe):
+    """S goes to G or Z at even odds; G pays 1 and ends, Z pays 0 and ends: V(G), V(Z) = (1, 0)."""
+
+    states = 3
+
+    def move(self, action: Any) -> Outcome:
+        return (1 + self.coin(), 0.0, False, False) if self.state == 0 else (0, float(self.state == 1), True, False)
+
+
+class Bandit(Probe):
+    """One step in one of two contexts with opposite best actions, in an action space that is off centre."""
+
+    ARMS = (-1, 1)
+    POINTS = ((-0.5, 11.5), (2.0, 10.5))
+
+    def __init__(self, actions: str = "discrete") -> None:
+        super().__init__(actions)
+        low, high = np.array([[-1, 10], [3, 12]], np.float32)
+        self.action_space = spaces.Discrete(3, start=-1) if actions == "discrete" else spaces.Box(low, high)
+
+    def first_state(self) -> int:
+        return self.coin()
+
+    def move(self, action: Any) -> Outcome:
+        if isinstance(self.action_space, spaces.Discrete):  # the best arm pays 1, the opposite one -1
+            return 0, float(action * self.ARMS[self.state]), True, False
+        return 0, -float(np.square(action - self.POINTS[self.state]).sum()), True, False
+
+
+class Detour(Probe):
+    """Side 0 pays 0.3 and ends. Side 1 pays nothing now, and 1 two steps later, which is worth 0.81."""
+
+    states = 3
+
+    def move(self, action: Any) -> Outcome:
+        if self.state == 0 and not side(action):
+            return 0, 0.3, True, False
+        return (self.state + 1) % 3, float(self.state == 2), self.state == 2, False
+
+
+class Arms(Probe):
+    """One state and one step: side 1 pays 1."""
+
+    states = 1
+
+    def move(self, action: Any) -> Outcome:
+        return 0, float(side(action)), True, False
+
+
+class Idle(Probe):
+    """Pays nothing for ever, whatever the three-dimensional action: all value is entropy."""
+
+    states, max_episode_steps = 1, 20
+
+    def __init__(self, actions: str = "box", bound: float = 1.0) -> None:
+        super().__init__(actions)
+        self.action_space = spaces.Box(-bound, bound, (3,))
+
+    def move(self, action: Any) -> Outcome:
+        return 0, 0.0, False, False
+
+
+class Peak(Probe):
+    """Two steps in Box(-10, 10); the second pays -a². The first one's value shows the noise on target actions."""
+
+    def __init__(self, actions: str = "box") -> None:
+        super().__init__(actions)
+        self.action_space = spaces.Box(-10, 10, (1,))
+
+    def move(self, action: Any) -> Outcome:
+        return (1, 0.0, False, False) if self.state == 0 else (0, -float(action[0] ** 2), True, False)
+
+
+class FarSign(Probe):
+    """The observation is 1000 ± 1, and naming its side pays 1."""
+
+    def __init__(self, actions: str = "discrete") -> None:
+        super().__init__(actions)
+        self.observation_space = spaces.Box(999, 1001, (1,))
+
+    def observe(self, state: int) -> Any:
+        return np.array([999 + 2 * state], np.float32)
+
+    def first_state(self) -> int:
+        return self.coin()
+
+    def move(self, action: Any) -> Outcome:
+        return 0, float(side(action) == self.state), True, False
+
+
+class Masked(Probe):
+    """Three of 2,000 actions are legal, other ones at each step."""
+
+    states, max_episode_steps = 1, 5
+
+    def __init__(self, actions: str = "discrete", legal: int = 3) -> None:
+        super().__init__(actions)
+        self.action_space, self.legal, self.mask = spaces.Discrete(2000), legal, np.zeros(2000, np.int8)
+
+    def info(self) -> dict[str, Any]:
+        self.mask[:] = 0
+        self.mask[self.np_random.choice(2000, self.legal, replace=False)] = 1
+        return {"action_mask": self.mask}
+
+    def move(self, action: Any) -> Outcome:
+        if not self.mask[action]:
+            raise ActionOutsideSpace(f"the environment received {action}, which its action mask forbids")
+        return 0, 0.0, False, False
+
+
+class Cue(Probe):
+    """Shows a cue (state 0 or 1), then states 2, 3 and 4; at 4, naming the cue pays 1.
+
+    With `previous`, the cue to name is the previous episode's, which a cleared memory can only guess: 0.5.
+    """
+
+    states = 5
+
+    def __init__(self, actions: str = "discrete", previous: bool = False) -> None:
+        super().__init__(actions)
+        self.previous, self.cues = previous, [0]
+
+    def first_state(self) -> int:
+        self.cues = [self.cues[-1], self.coin()]
+        return self.cues[-1]
+
+    def move(self, action: Any) -> Outcome:
+        if self.state < 4:
+            return max(self.state, 1) + 1, 0.0, False, False
+        return 2, float(side(action) == self.cues[0 if self.previous else 1]), True, False

@@ -1,0 +1,109 @@
+"""Rerunning the benchmark tasks, and comparing whole learning curves with the recorded ones."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .errors import HarnessError
+from .jobs import Job
+from .launch import Runner, launch
+from .runs import Curve
+from .scripts import algorithm_of
+from .tables import figure
+from .tasks import Task, commit, evaluation_curve, read_tasks, record
+
+STAGES = ("first third", "middle third", "last third")
+QUICK_SEEDS = 3
+
+
+def stage_means(curve: Curve, budget: int) -> np.ndarray:
+    """The mean evaluation in each third of the budget. A curve that stops early keeps its last value."""
+    return np.interp(np.linspace(0, budget, 91)[1:], *curve).reshape(len(STAGES), -1).mean(axis=1)
+
+
+def floors(recorded: list[Curve], budget: int, mark: float) -> np.ndarray:
+    """For each stage: the worst recorded seed, less the seeds' standard deviation or a tenth of the curve's height.
+
+    The height is at least the mark's size, so that a task learned before its first evaluation still has a margin.
+    """
+    stages = np.array([stage_means(curve, budget) for curve in recorded])
+    height = max(np.median([np.ptp(returns) for _, returns in recorded]), abs(mark))
+    return stages.min(axis=0) - np.maximum(stages.std(axis=0), 0.1 * height)
+
+
+def shortfalls(task: Task, curves: list[Curve]) -> list[str]:
+    """The stages in which the median new seed is below the floor."""
+    medians = np.median([stage_means(curve, task.steps) for curve in curves], axis=0)
+    limits = floors(task.recorded_curves(), task.steps, task.mark)
+    return [f"{stage} {figure(median)}, below {figure(limit)}"
+            for stage, median, limit in zip(STAGES, medians, limits, strict=True) if median < limit]
+
+
+@dataclass(frozen=True)
+class Case:
+    task: Task
+    script: Path
+    out: Path
+
+    def jobs(self, first_seed: int, count: int) -> list[Job]:
+        return [self.task.job(self.script, seed, self.out) for seed in range(first_seed, first_seed + count)]
+
+    def problems(self, jobs: list[Job]) -> list[str]:
+        broken = [f"{job.folder.name} failed: {job.failure()}" for job in jobs if not job.is_done()]
+        return broken or shortfalls(self.task, [evaluation_curve(job) for job in jobs])
+
+
+def choose_cases(scripts: list[Path], names: list[str], full: bool, out: Path) -> list[Case]:
+    tasks, cases = read_tasks(), []
+    if unknown := set(names) - {task.name for task in tasks}:
+        raise HarnessError(f"There is no task {min(unknown)}. Choose from: {', '.join(task.name for task in tasks)}.")
+    for script in dict.fromkeys(scripts):
+        algorithm = algorithm_of(script)
+        own = [task for task in tasks if task.script == algorithm]
+        if not own:
+            raise HarnessError(f"No benchmark task is for {algorithm}. In a copy, keep SCRIPT as the original's name.")
+        cases += [Case(task, script, out) for task in own if (task.name in names if names else full or task.quick)]
+    if len({case.task.name for case in cases}) < len(cases):
+        raise HarnessError("Two of the scripts are the same algorithm. Give one at a time, or compare them with `run`.")
+    if not cases:
+        raise HarnessError("None of those tasks is for those scripts.")
+    return cases
+
+
+def regress(cases: list[Case], full: bool, first_seed: int, runner: Runner) -> list[str]:
+    """Returns the names of the tasks that fell short. The quick tier tries one seed, and three if that one is low."""
+    for case in cases:
+        if not case.task.recorded():
+            raise HarnessError(f"{case.task.name} has no results for its present settings. Make them with --record.")
+    jobs = {case.task.name: case.jobs(first_seed, case.task.seeds if full else 1) for case in cases}
+    launch([job for own in jobs.values() for job in own], runner)
+    if not full:
+        doubtful = {case.task.name: case.jobs(first_seed, QUICK_SEEDS) for case in cases
+                    if jobs[case.task.name][0].is_done() and case.problems(jobs[case.task.name])}
+        if doubtful:
+            launch([job for own in doubtful.values() for job in own], runner)
+        jobs |= doubtful
+    failed = []
+    for case in cases:
+        problems = case.problems(jobs[case.task.name])
+        failed += [case.task.name] if problems else []
+        print(f"{'FAIL' if problems else 'ok':<5}{case.task.name:<36}{'; '.join(problems)}".rstrip())
+    return failed
+
+
+def record_cases(cases: list[Case], runner: Runner) -> list[str]:
+    """Runs seeds 1 to N and replaces the recorded results. Returns the tasks that failed or missed their mark."""
+    failed, at_commit = [], commit()
+    launch([job for case in cases for job in case.jobs(1, case.task.seeds)], runner)
+    for case in cases:
+        task, jobs = case.task, case.jobs(1, case.task.seeds)
+        if not all(job.is_done() for job in jobs):
+            failed.append(task.name)
+            continue
+        record(task, jobs, at_commit)
+        finals = [float(returns[-1]) for _, returns in task.recorded_curves()]
+        failed += [] if task.meets_mark(finals) else [task.name]
+        print(f"Recorded {task.name}: {', '.join(map(figure, finals))}; the mark of {task.mark:g} is "
+              f"{'met' if task.meets_mark(finals) else 'MISSED'}")
+    return failed

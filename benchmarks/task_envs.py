@@ -1,0 +1,20 @@
+"""Environments that the benchmark tasks need and no library registers."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.classic_control import PendulumEnv
+
+
+class PendulumNoVelocity(PendulumEnv):
+    """Pendulum-v1, showing only the angle's cosine and sine."""
+
+    max_episode_steps = 200
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.observation_space = spaces.Box(-1, 1, (2,))
+
+    def _get_obs(self) -> np.ndarray:
+        return super()._get_obs()[:2]

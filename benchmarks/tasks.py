@@ -1,0 +1,104 @@
+"""The benchmark tasks of tasks.toml, and their recorded results."""
+
+import json
+import platform
+import re
+import shlex
+import subprocess
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .jobs import Job, read_json
+from .runs import Curve, read_scalars
+
+HERE = Path(__file__).resolve().parent
+RESULTS = HERE / "results"
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    script: str
+    env_id: str
+    steps: int
+    mark: float
+    flags: str = ""
+    seeds: int = 5
+    evaluations: int = 10
+    quick: bool = False
+    reaching: list[int] | None = None
+    published: str = ""
+    source: str = ""
+
+    def words(self) -> list[str]:
+        env_id = str(HERE.parent / self.env_id) if ".py:" in self.env_id else self.env_id
+        return ["--env-id", env_id, "--total-timesteps", str(self.steps), *shlex.split(self.flags),
+                "--eval-every", str(self.steps // self.evaluations), "--eval-episodes", "20", "--device", "cpu"]
+
+    def job(self, script: Path, seed: int, out: Path) -> Job:
+        return Job(script, [*self.words(), "--seed", str(seed)], out.resolve() / self.name / f"seed{seed}")
+
+    def meets_mark(self, finals: list[float]) -> bool:
+        if self.reaching:
+            return self.reaching[0] <= sum(final >= self.mark for final in finals) <= self.reaching[1]
+        return bool(np.median(finals) >= self.mark)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"env_id": self.env_id, "steps": self.steps, "flags": self.flags, "evaluations": self.evaluations}
+
+    @property
+    def file(self) -> Path:
+        return RESULTS / f"{self.name}.json"
+
+    def recorded(self) -> dict[str, Any]:
+        """Empty unless results were recorded with the task's present settings."""
+        content = read_json(self.file)
+        return content if content.get("settings") == self.settings else {}
+
+    def recorded_curves(self) -> list[Curve]:
+        return [(np.array(seed["steps"]), np.array(seed["returns"])) for seed in self.recorded().get("seeds", [])]
+
+
+def read_tasks() -> list[Task]:
+    with (HERE / "tasks.toml").open("rb") as file:
+        return [Task(name, **entry) for name, entry in tomllib.load(file).items()]
+
+
+def evaluation_curve(job: Job) -> Curve:
+    return read_scalars(job.folder)["eval/return"]
+
+
+def commit() -> str:
+    try:
+        def git(*words: str) -> str:
+            return subprocess.run(["git", *words], cwd=HERE.parent, capture_output=True, text=True, check=True).stdout
+
+        return git("rev-parse", "--short=12", "HEAD").strip() + ("+edits" if git("status", "-s", "algos") else "")
+    except (OSError, subprocess.CalledProcessError):
+        return "unknown"
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return f"{model[1] if model else platform.processor()}, {platform.machine()}, {platform.system()}"
+
+
+def record(task: Task, jobs: list[Job], at_commit: str) -> None:
+    """Writes the task's results, one seed to a line."""
+    head = {"settings": task.settings, "commit": at_commit, "hardware": hardware(),
+            "versions": read_json(jobs[0].folder / "config.json")["versions"]}
+    seeds = []
+    for job in jobs:
+        (steps, returns), result = evaluation_curve(job), job.result()
+        seeds.append({"seed": result["seed"], "train_seconds": round(result["train_seconds"], 1),
+                      "steps": steps.astype(int).tolist(), "returns": returns.round(2).tolist()})
+    lines = [f'  "{name}": {json.dumps(value)},\n' for name, value in head.items()]
+    body = ",\n".join(f"    {json.dumps(seed)}" for seed in seeds)
+    RESULTS.mkdir(exist_ok=True)
+    task.file.write_text(f'{{\n{"".join(lines)}  "seeds": [\n{body}\n  ]\n}}\n')
