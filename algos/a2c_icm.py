@@ -108,7 +108,7 @@ Sizes = Annotated[Sequence[int], "at least 1"]
 class Args:
     """Trains A2C with curiosity on a task with discrete or continuous actions."""
 
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 3e-3
     """RMSprop's step size for the actor and the critic."""
     anneal_lr: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
@@ -116,13 +116,13 @@ class Args:
     """γ, the discount."""
     gae_lambda: Fraction = 0.95
     """λ: 0 trusts the critic, 1 trusts the rewards."""
-    num_envs: Count = 16
+    num_envs: Count = 8
     """N, environments stepped together."""
     num_steps: Count = 8
     """T, steps of each environment in a rollout."""
     vf_coef: NonNegative = 0.5
     """c1, the weight of the value loss."""
-    ent_coef: NonNegative = 0.01
+    ent_coef: NonNegative = 0.001
     """c2, the weight of the entropy bonus at the start."""
     final_ent_coef: NonNegative = 0.0
     """c2 at the end of the budget."""
@@ -132,13 +132,13 @@ class Args:
     """Layer widths of the actor, and of the critic."""
     initial_std: Positive = 0.6
     """For Box actions: the policy's first standard deviation, where the bounds are -1 and 1."""
-    curiosity_coef: NonNegative = 0.01
+    curiosity_coef: NonNegative = 0.005
     """η at the start: the mean curiosity reward of a step. 0 turns curiosity off."""
     forward_coef: Fraction = 0.2
     """β, the forward loss's share of the ICM's loss."""
-    icm_learning_rate: Positive = 1e-3
+    icm_learning_rate: Positive = 3e-3
     """Adam's step size for the ICM."""
-    feature_size: Count = 32
+    feature_size: Count = 16
     """The size of φ(s)."""
 
     env_id: str = "SparseMaze"
@@ -147,7 +147,7 @@ class Args:
     """A JSON object of arguments for the environment, max_episode_steps included."""
     seed: Natural = 1
     """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 200_000
+    total_timesteps: Count = 120_000
     """The budget of environment steps, summed over the environments."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
@@ -155,7 +155,7 @@ class Args:
     """CPU threads for PyTorch; only large networks gain from more."""
     run_dir: str | None = None
     """The folder to write; by default a new one under runs/."""
-    eval_every: Natural = 25_000
+    eval_every: Natural = 20_000
     """Steps between greedy evaluations; 0 evaluates only at the end."""
     eval_episodes: Count = 20
     """Episodes in an evaluation."""
@@ -925,7 +925,7 @@ def play(args: Args, path: str) -> None:
 
 def parse_flags(defaults: Args) -> Args:
     def whole_number(text: str) -> int:
-        return int(float(text)) if "e" in text and float(text).is_integer() else int(text)
+        return int(float(text)) if "e" in text.lower() and float(text).is_integer() else int(text)
 
     def rule(flag: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
         if flag.type not in (int, dict[str, Any]):

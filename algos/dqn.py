@@ -96,15 +96,17 @@ Sizes = Annotated[Sequence[int], "at least 1"]
 class Args:
     """Trains DQN on a task with discrete actions."""
 
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 1e-3
     """Adam's step size."""
     anneal_lr: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
     gamma: Fraction = 0.99
     """γ, the discount."""
+    huber_delta: Positive = 10.0
+    """The error, in reward units, past which the loss is linear. Too small, and rare large rewards go unheard."""
     double_q: bool = True
     """Let Q choose the next action and Q' value it."""
-    target_network_frequency: Count = 128
+    target_network_frequency: Count = 256
     """C, steps between copies into the target network."""
     start_e: Fraction = 1.0
     """ε at the start."""
@@ -257,7 +259,7 @@ def train(args: Args) -> dict[str, Any]:
             next_value = greedy_value(agent.q(batch.next_obs) if args.double_q else next_q, next_q)
             target = q_target(batch.reward, batch.terminated, next_value, args.gamma)
         q = agent.q(batch.obs).gather(-1, batch.action.unsqueeze(-1)).squeeze(-1)
-        q_loss = nn.functional.huber_loss(q, target)
+        q_loss = nn.functional.huber_loss(q, target, delta=args.huber_delta)
         optimizer.zero_grad()
         q_loss.backward()
         optimizer.step()
@@ -811,7 +813,7 @@ def play(args: Args, path: str) -> None:
 
 def parse_flags(defaults: Args) -> Args:
     def whole_number(text: str) -> int:
-        return int(float(text)) if "e" in text and float(text).is_integer() else int(text)
+        return int(float(text)) if "e" in text.lower() and float(text).is_integer() else int(text)
 
     def rule(flag: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
         if flag.type not in (int, dict[str, Any]):

@@ -147,7 +147,7 @@ class Args:
     """A JSON object of arguments for the environment, max_episode_steps included."""
     seed: Natural = 1
     """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 150_000
+    total_timesteps: Count = 120_000
     """The budget of environment steps, summed over the environments."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
@@ -155,7 +155,7 @@ class Args:
     """CPU threads for PyTorch; only large networks gain from more."""
     run_dir: str | None = None
     """The folder to write; by default a new one under runs/."""
-    eval_every: Natural = 25_000
+    eval_every: Natural = 20_000
     """Steps between greedy evaluations; 0 evaluates only at the end."""
     eval_episodes: Count = 20
     """Episodes in an evaluation."""
@@ -979,7 +979,7 @@ def play(args: Args, path: str) -> None:
 
 def parse_flags(defaults: Args) -> Args:
     def whole_number(text: str) -> int:
-        return int(float(text)) if "e" in text and float(text).is_integer() else int(text)
+        return int(float(text)) if "e" in text.lower() and float(text).is_integer() else int(text)
 
     def rule(flag: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
         if flag.type not in (int, dict[str, Any]):

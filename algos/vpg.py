@@ -840,7 +840,7 @@ def play(args: Args, path: str) -> None:
 
 def parse_flags(defaults: Args) -> Args:
     def whole_number(text: str) -> int:
-        return int(float(text)) if "e" in text and float(text).is_integer() else int(text)
+        return int(float(text)) if "e" in text.lower() and float(text).is_integer() else int(text)
 
     def rule(flag: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
         if flag.type not in (int, dict[str, Any]):

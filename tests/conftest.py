@@ -1,0 +1,38 @@
+import os
+import sys
+
+import pytest
+import torch
+from harness import Script
+from hypothesis import settings
+
+from benchmarks.scripts import all_scripts
+
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+torch.set_num_threads(1)
+settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def copies(tmp_path_factory):
+    """Each script, copied alone into an empty folder."""
+    made = {}
+
+    def copy(name):
+        return made.get(name) or made.setdefault(name, Script(name, tmp_path_factory.mktemp(name)))
+
+    return copy
+
+
+@pytest.fixture(params=[path.stem for path in all_scripts()])
+def script(request, copies):
+    return copies(request.param)

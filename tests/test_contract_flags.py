@@ -1,0 +1,150 @@
+"""The contract: flags, and what a run leaves in its folder. Exemptions: none."""
+
+import dataclasses
+import re
+import shutil
+import signal
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from harness import ENVS, checkpoint, read, weights
+
+from benchmarks.runs import read_scalars
+
+RUN_FLAGS = ["env_id", "env_kwargs", "seed", "total_timesteps", "device", "num_threads", "run_dir", "eval_every",
+             "eval_episodes", "checkpoint_every", "stop_return", "resume", "play", "render", "video"]
+# A changed value for each flag that halving, adding one or negating would not show in a tiny run.
+CHANGES = {"hidden_sizes": [8, 4], "clip_coef": 1e-4, "max_grad_norm": 1e-3, "target_kl": 1e-9, "num_steps": 4,
+           "num_minibatches": 1, "train_frequency": 2, "buffer_size": 10, "cg_iterations": 1, "eigen_every": 1,
+           "line_search_tries": 1, "target_network_frequency": 1000, "exploration_fraction": 0.9, "noise_clip": 0.01,
+           "start_e": 0.0, "end_e": 0.9, "learning_starts": 32, "target_entropy": 5.0, "ent_coef": 0.5}
+# Settings under which a flag has something to act on.
+CONTEXTS = {"start_e": {"exploration_fraction": 1.0}, "line_search_tries": {"max_kl": 20.0, "damping": 1e-4},
+            "double_q": {"learning_rate": 0.3, "target_network_frequency": 1000}, "huber": {"gamma": 0.5},
+            "max_kl": {"max_kl": 1e-4}}
+
+
+def test_has_the_common_flags_in_order_and_each_has_help(script):
+    names = list(script.defaults)
+    assert names[-len(RUN_FLAGS):] == RUN_FLAGS
+    family = {"batch_size", "buffer_size", "learning_starts"} if "buffer_size" in names else {
+        "num_steps", "gae_lambda", "ent_coef"}
+    assert {"gamma", "learning_rate", "num_envs", "hidden_sizes", *family} <= set(names)
+    code, out, _ = script.cli("--help")
+    assert code == 0
+    for name in names:
+        assert f"--{name.replace('_', '-')}" in out
+        assert re.search(rf'\n    {name}: .*\n    """.+"""\n', script.path.read_text()), name
+
+
+def test_every_hyperparameter_changes_the_weights(script):
+    baselines, idle = {}, []
+    for name in [name for name in script.defaults if name not in [*RUN_FLAGS, "async_envs"]]:
+        context = CONTEXTS.get(name, {})
+        context = context if set(context) <= set(script.defaults) else {}
+        common = {"options": {"actions": script.kinds[-1]}, **context}
+        if str(context) not in baselines:
+            script.tiny_run(**common, run_dir=f"without_{name}")
+            baselines[str(context)] = weights(f"without_{name}")
+        old = (script.defaults | script.flags(**common))[name]
+        new = CHANGES.get(name, not old if type(old) is bool else old + 1 if type(old) is int else None)
+        script.tiny_run(**common | {name: (old / 2 or 0.5) if new is None else new}, run_dir=name)
+        idle += [name] if torch.equal(weights(name), baselines[str(context)]) else []
+    assert not idle
+
+
+def test_run_folder(script):
+    result = script.tiny_run(eval_every=32, seed=7)
+    assert result == read("run/result.json")
+    assert result | {"train_seconds": 0, "eval_returns": len(result["eval_returns"])} == {
+        "script": script.name, "env_id": f"{ENVS}:Toy", "seed": 7, "status": "finished", "steps": 64,
+        "train_seconds": 0, "eval_returns": 2, "metrics": {}}
+    config = read("run/config.json")
+    assert set(script.defaults) <= set(config) and config["seed"] == 7
+    assert config["versions"]["torch"] == torch.__version__ and "python" in config["versions"]
+    scalars = read_scalars(Path("run"))
+    assert {"charts/episodic_return", "charts/episodic_length", "charts/SPS"} <= set(scalars)
+    assert any(tag.startswith("losses/") for tag in scalars)
+    assert list(scalars["charts/episodic_length"][1]) == [5] * 12
+    steps, returns = scalars["eval/return"]
+    assert list(steps) == [32, 64] and returns[-1] == pytest.approx(np.mean(result["eval_returns"]))
+    assert (checkpoint()["format"], checkpoint()["steps"]) == (1, 64)
+    assert checkpoint("run/best.pt")["eval_return"] == pytest.approx(returns.max())
+    assert not list(Path("run").glob("*.partial"))
+
+
+def test_default_folders_are_new_and_a_run_is_never_overwritten(script):
+    for _ in range(2):
+        assert script.cli(*script.words(run_dir=None)).code == 0
+    first, _ = Path("runs").iterdir()
+    before = {path: path.read_bytes() for path in first.iterdir()}
+    code, _, err = script.cli(*script.words(run_dir=first))
+    assert code == 2 and "--resume" in err
+    assert {path: path.read_bytes() for path in first.iterdir()} == before
+
+
+def test_budgets_parse_in_any_spelling(script):
+    for spelling in ("6.4e1", "6_4", "6.4E1"):
+        assert script.cli(*script.words(total_timesteps=spelling, run_dir=f"r{spelling}")).code == 0
+        assert read(f"r{spelling}/config.json")["total_timesteps"] == 64
+
+
+def test_python_callers_may_pass_floats_paths_and_numpy_values(script):
+    result = script.tiny_run(total_timesteps=6.4e1, run_dir=Path("run"), seed=np.int64(3), gamma=np.float32(0.5),
+                             hidden_sizes=(4,), env_kwargs=f'{{"actions": "{script.kinds[0]}"}}')
+    assert result["steps"] == 64 and checkpoint()["args"]["gamma"] == 0.5
+
+
+def test_the_seed_decides_the_run_and_evaluation_does_not(script):
+    noisy = {"options": {"noisy": True}}
+    script.tiny_run(**noisy, run_dir="a")
+    script.tiny_run(**noisy, run_dir="b", eval_every=16, eval_episodes=3, checkpoint_every=0)
+    script.tiny_run(**noisy, run_dir="c", seed=2)
+    assert torch.equal(weights("a"), weights("b"))
+    assert not torch.equal(weights("a"), weights("c"))
+
+
+def test_steps_are_the_environments_own_and_stay_within_the_budget(script):
+    result = script.tiny_run(options={"log": "steps.txt"}, total_timesteps=70)
+    assert result["steps"] == 64 == len(Path("steps.txt").read_text().splitlines()) - 2 * 5
+
+
+def test_evaluation_is_left_out_of_the_training_time(script):
+    result = script.tiny_run(options={"pause": 0.002}, eval_episodes=100)
+    assert result["train_seconds"] > 64 * 0.002
+    events = read_scalars(Path("run"))
+    assert events["eval/train_seconds"][1][0] < checkpoint()["train_seconds"] < events["eval/train_seconds"][1][0] + 1
+
+
+def test_stop_return(script):
+    result = script.tiny_run(eval_every=32, stop_return=-100.0)
+    assert (result["status"], result["steps"], checkpoint()["steps"]) == ("solved", 32, 32)
+    assert script.tiny_run(eval_every=32, stop_return=100.0, run_dir="unsolved")["status"] == "finished"
+
+
+def test_env_id_forms(script):
+    assert script.tiny_run(env_id=script.defaults["env_id"], env_kwargs={"max_episode_steps": 3})["steps"] == 64
+    assert set(read_scalars(Path("run"))["charts/episodic_length"][1]) == {3}
+    module = f"envs_of_{script.name}"
+    shutil.copy(ENVS, f"{module}.py")
+    with open(f"{module}.py", "a") as file:
+        file.write(f"\ngym.register('{script.name}-v0', Toy)\n")
+    options = {"actions": script.kinds[0]}
+    assert script.tiny_run(env_id=f"{module}:{script.name}-v0", env_kwargs=options, run_dir="module")["steps"] == 64
+
+
+def test_training_leaves_the_process_as_it_found_it(script):
+    args = script.Args(**script.flags(num_threads=2))
+    before, handler = dataclasses.asdict(args), signal.getsignal(signal.SIGINT)
+    script.train(args)
+    assert (dataclasses.asdict(args), signal.getsignal(signal.SIGINT), torch.get_num_threads()) == (before, handler, 1)
+
+
+def test_trains_outside_the_main_thread(script):
+    thread = threading.Thread(target=script.tiny_run)
+    thread.start()
+    thread.join()
+    assert read("run/result.json")["status"] == "finished"
