@@ -1,6 +1,6 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["torch>=2.6", "gymnasium[classic-control]>=1.1", "tyro>=0.9.20", "tensorboard>=2.18",
+# dependencies = ["torch>=2.6", "gymnasium[classic-control]>=1.3", "tyro>=0.9.20", "tensorboard>=2.18",
 #                 "numpy>=1.26", "tqdm>=4.66", "imageio[ffmpeg]>=2.35"]
 # ///
 """Trust region policy optimisation (TRPO).
@@ -26,12 +26,12 @@ linearly, and observations and rewards are normalised by running statistics.
 """
 
 import contextlib
+import importlib.util
 import json
 import math
 import os
 import platform
 import random
-import runpy
 import shlex
 import signal
 import sys
@@ -40,9 +40,9 @@ import warnings
 import zipfile
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from importlib.metadata import version
-from itertools import islice, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -51,6 +51,7 @@ import numpy as np
 import torch
 import tyro
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
@@ -74,9 +75,9 @@ def standardize(x: Tensor) -> Tensor:
     return (x - x.mean()) / (x.std(correction=0) + 1e-8)
 
 
-def gaussian_log_prob(noise: Tensor, log_std: Tensor) -> Tensor:
-    """log N(a; μ, σ) = Σ_i -z_i²/2 - log σ_i - log √(2π), for noise z = (a - μ) / σ. Sums over the last axis."""
-    return (-0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)).sum(dim=-1)
+def gaussian_log_prob(z: Tensor, log_std: Tensor) -> Tensor:
+    """log N(a; μ, σ) = Σ_i -z_i²/2 - log σ_i - log √(2π), where z = (a - μ) / σ. Sums over the last axis."""
+    return (-0.5 * z.square() - log_std - 0.5 * math.log(2 * math.pi)).sum(dim=-1)
 
 
 def categorical_kl(old_logits: Tensor, logits: Tensor) -> Tensor:
@@ -140,7 +141,7 @@ Sizes = Annotated[Sequence[int], "at least 1"]
 class Args:
     """Trains TRPO on a task with discrete or continuous actions."""
 
-    max_kl: Positive = 0.02
+    max_kl: Positive = 0.01
     """δ, the KL divergence that one step may cause."""
     anneal_kl: bool = True
     """Lower δ linearly to 0 over the budget."""
@@ -162,7 +163,7 @@ class Args:
     """λ: 0 trusts the critic, 1 trusts the rewards."""
     num_envs: Count = 16
     """N, environments stepped together."""
-    num_steps: Count = 64
+    num_steps: Count = 128
     """T, steps of each environment in a rollout."""
     ent_coef: NonNegative = 0.0
     """c, the weight of the entropy bonus."""
@@ -181,7 +182,7 @@ class Args:
     """A JSON object of arguments for the environment, max_episode_steps included."""
     seed: Natural = 1
     """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 60_000
+    total_timesteps: Count = 80_000
     """The budget of environment steps, summed over the environments."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
@@ -207,8 +208,9 @@ class Args:
     """With --play: write the first episode to this .gif or .mp4 file."""
 
     def __new__(cls, **flags: Any) -> Self:
+        """Notes which flags were given: a resumed run takes the others from its checkpoint."""
         args = super().__new__(cls)
-        vars(args)["_given"] = tuple(flags)  # a resumed run takes the other flags from its checkpoint
+        vars(args)["_given"] = tuple(flags)
         return args
 
 
@@ -332,7 +334,9 @@ class Agent(nn.Module):
 
     def env_actions(self, action: Tensor) -> np.ndarray:
         space = self.action_space
-        return scale_to_bounds(space, action) if isinstance(space, spaces.Box) else action.cpu().numpy() + space.start
+        if isinstance(space, spaces.Box):
+            return scale_to_bounds(space, action)
+        return (action.cpu().numpy() + space.start).astype(space.dtype)
 
     @torch.inference_mode()
     def act(self, obs: Any, greedy: bool = True) -> Any:
@@ -347,7 +351,7 @@ class Agent(nn.Module):
 
 
 def collect_rollout(envs: "Envs", policy: Callable[[Tensor], Tensor], num_steps: int) -> Transitions:
-    """Transitions as [steps, envs, ...]."""
+    """Transitions as [steps, envs, ...]. An environment whose episode ends starts the next by itself."""
     with torch.inference_mode():
         steps = [envs.step(policy(envs.obs)) for _ in range(num_steps)]
     return Transitions(*map(torch.stack, zip(*steps, strict=True)))
@@ -362,7 +366,7 @@ def minibatches(tensors: Sequence[Tensor], epochs: int, count: int) -> Iterator[
 
 
 def kl_from_present(actor: CategoricalPolicy | GaussianPolicy, obs: Tensor) -> Callable[[], Tensor]:
-    """A function that gives the mean KL divergence from the policy as it is now to the policy as it is then."""
+    """Fixes the present policy as π_old, and returns a function that gives the mean KL(π_old ‖ π)."""
     if isinstance(actor, CategoricalPolicy):
         old_logits = actor.logits(obs).detach()
         return lambda: categorical_kl(old_logits, actor.logits(obs)).mean()
@@ -372,6 +376,7 @@ def kl_from_present(actor: CategoricalPolicy | GaussianPolicy, obs: Tensor) -> C
 
 def improve_policy(actor: CategoricalPolicy | GaussianPolicy, obs: Tensor, action: Tensor, advantage: Tensor,
                    max_kl: float, args: Args) -> dict[str, Tensor]:
+    """One trust-region step on the actor. Returns what to log."""
     parameters, kl = list(actor.parameters()), kl_from_present(actor, obs)
     with torch.no_grad():
         old_log_prob, old_entropy = actor.log_prob_and_entropy(obs, action)
@@ -386,7 +391,7 @@ def improve_policy(actor: CategoricalPolicy | GaussianPolicy, obs: Tensor, actio
     # 4. Turn it into the natural gradient v, with the length at which ½ vᵀFv = δ.
     fisher_product = fisher_vector_product(kl(), parameters, args.damping)
     direction = conjugate_gradient(fisher_product, gradient, args.cg_iterations)
-    step = direction * (2 * max_kl / (direction @ gradient + 1e-20)).sqrt()  # vᵀFv = vᵀg
+    step = direction * (2 * max_kl / (direction @ gradient + 1e-20)).sqrt()  # with F damped, vᵀFv = vᵀg
 
     # 5. Shrink the step until it keeps the promises of that approximation.
     fraction = line_search(parameters, step, surrogate, kl, max_kl, args.line_search_tries)
@@ -396,7 +401,7 @@ def improve_policy(actor: CategoricalPolicy | GaussianPolicy, obs: Tensor, actio
 
 def train(args: Args) -> dict[str, Any]:
     """Trains an agent and returns the contents of result.json."""
-    run = Run(args)
+    run = Run(args)  # counts steps, logs, evaluates and saves; it is below the line, with `envs`
     args = run.args  # on --resume, the saved settings
     agent = Agent(args, run.observation_space, run.action_space).to(run.device)
     critic_optimizer = torch.optim.Adam(agent.critic.parameters(), args.learning_rate, fused=True)
@@ -493,20 +498,32 @@ def require_finite(name: str, values: Any, step: int) -> None:
         raise FloatingPointError(f"The {name} is not finite at step {step}.")
 
 
+def import_file(file: Path) -> Any:
+    """Imports a file once for each edit of it."""
+    name = f"{file.stem}_{file.stat().st_ino}_{file.stat().st_mtime_ns}"
+    if name not in sys.modules:
+        spec: Any = importlib.util.spec_from_file_location(name, file)
+        sys.path.append(str(file.parent))  # for its own imports
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
 def make_env(args: Args, **options: Any) -> gym.Env:
     """Makes a registered id, module:Id, file.py:EnvClass, or an environment class defined in this script."""
     file, _, name = args.env_id.rpartition(":")
-    sys.path += [] if os.getcwd() in sys.path else [os.getcwd()]  # for module:Id
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # for module:Id
     try:
-        if file.endswith(".py"):
-            path = next((path for home in [".", *sys.path] if (path := Path(home, file)).exists()), Path(file))
-            sys.path += [] if str(path.parent) in sys.path else [str(path.parent)]  # for the file's own imports
-            env_class: Any = runpy.run_path(str(path)).get(name)
-        elif not (env_class := globals().get(args.env_id)):
+        if not file.endswith(".py") and args.env_id not in globals():
             return gym.make(args.env_id, **args.env_kwargs | options)
+        env_class = getattr(import_file(Path(file).resolve()), name) if file else globals()[name]
         require(isinstance(env_class, type) and issubclass(env_class, gym.Env), f"{name} is no gymnasium.Env class.")
-        limit = getattr(env_class, "max_episode_steps", None)
-        spec = gym.envs.registration.EnvSpec(name, env_class, max_episode_steps=limit)
+        spec = EnvSpec(name, env_class, max_episode_steps=getattr(env_class, "max_episode_steps", None))
         return gym.make(spec, **args.env_kwargs | options)
     except Exception as error:
         hint = ' For Atari: pip install ale-py, and use "ale_py:ALE/...".' if args.env_id.startswith("ALE/") else ""
@@ -520,7 +537,9 @@ def holds_pixels(space: gym.Space) -> bool:
 def flatten_observations(space: gym.Space, batch: Sequence[Any]) -> np.ndarray:
     """Copies observations into float32 [batch, features]. Discrete parts become one-hot, pixels 0 to 1."""
     if isinstance(space, spaces.Box):
-        rows = np.array(batch, np.float32).reshape(len(batch), space.low.size)
+        rows = np.array(batch, np.float32).reshape(len(batch), -1)
+        if rows.shape[1] != space.low.size:
+            raise UsageError(f"An observation has shape {np.shape(batch[0])}, but its space has {space.shape}.")
         return rows / 255 if holds_pixels(space) else rows
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
@@ -549,7 +568,7 @@ class Envs:
 
     def step(self, action: Tensor) -> Transitions:
         run, obs = self.run, self.obs
-        run.obey_signals()
+        run.obey_signals(patience=2.0)
         require_finite("policy's action", action.cpu().numpy(), run.steps)
         results = [env.step(a) for env, a in zip(self.envs, run.agent.env_actions(action), strict=True)]
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
@@ -576,10 +595,20 @@ FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir
               "checkpoint_every", "stop_return", "resume")  # these may change on --resume
 
 
+def plain(value: Any) -> Any:
+    """A flag's value as JSON and a checkpoint can hold it."""
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    value = str(value) if isinstance(value, Path) else value.tolist() if hasattr(value, "tolist") else value
+    require(isinstance(value, str | int | float | list | None), f"Flags must be JSON values, and {value!r} is not.")
+    return value
+
+
 def plain_flags(args: Args) -> dict[str, Any]:
-    """The flags as JSON would hold them: NumPy values as Python's own, paths as strings."""
-    flags = json.loads(json.dumps(asdict(args), default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x)))
-    return flags | {"env_kwargs": json.loads(args.env_kwargs)} if isinstance(args.env_kwargs, str) else flags
+    options = json.loads(args.env_kwargs) if isinstance(args.env_kwargs, str) else args.env_kwargs
+    return plain(asdict(args) | {"env_kwargs": options})
 
 
 def checked(args: Args) -> Args:
@@ -589,10 +618,11 @@ def checked(args: Args) -> Args:
         name, value = "--" + flag.name.replace("_", "-"), flags[flag.name]
         for rule in getattr(flag.type, "__metadata__", ()):
             x = np.array(value, float)
-            obeys = {"at least 1": x >= 1, "at least 0": x >= 0, "above 0": x > 0, "between 0 and 1": abs(x - .5) <= .5}
+            obeys = {"at least 1": x >= 1, "at least 0": x >= 0, "above 0": x > 0,
+                     "between 0 and 1": (x >= 0) & (x <= 1)}
             require(np.all(obeys[rule] & np.isfinite(x)), f"{name} must be {rule}, not {value}.")
             if flag.type in (Count, Natural, Sizes):
-                require(np.all(x % 1 == 0), f"{name} must be a whole number, not {value}.")
+                require(np.all((x % 1 == 0) & (x < 2**62)), f"{name} must be a whole number below 2^62, not {value}.")
                 flags[flag.name] = np.array(value, int).tolist()
     require(isinstance(flags["env_kwargs"], dict), '--env-kwargs must be a JSON object, such as \'{"g": 9.8}\'.')
     return Args(**flags)
@@ -600,7 +630,11 @@ def checked(args: Args) -> Args:
 
 def saved_args(checkpoint: dict[str, Any], **changes: Any) -> Args:
     known = {flag.name for flag in fields(Args)}
-    return Args(**{name: value for name, value in checkpoint["args"].items() if name in known} | changes)
+    flags = {name: value for name, value in checkpoint["args"].items() if name in known}
+    file = Path(checkpoint["home"], flags["env_id"].rpartition(":")[0])
+    if file.is_file() and checkpoint["home"] != os.getcwd():  # the run's own file, not a namesake in this folder
+        flags["env_id"] = f"{file}:{flags['env_id'].rpartition(':')[2]}"
+    return Args(**flags | changes)
 
 
 def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
@@ -652,7 +686,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     require(file.is_file(), f"There is no {file}. Give the path of a run folder.")
     try:
         with zipfile.ZipFile(file) as archive:
-            require(archive.testzip() is None, "torch.load would not notice a wrong checksum")
+            require(archive.testzip() is None, "A checksum is wrong.")  # torch.load would not notice
         checkpoint = torch.load(file, map_location="cpu", weights_only=True)
         script, file_format = checkpoint["script"], checkpoint["format"]
     except Exception as error:
@@ -678,11 +712,12 @@ def rebuild_space(kind: str, parts: dict[str, Any]) -> Any:
     if kind in ("Dict", "Tuple"):
         built = {key: rebuild_space(*part) for key, part in parts.items()}
         return spaces.Dict(list(built.items())) if kind == "Dict" else spaces.Tuple(built.values())
-    arrays = {name: part.numpy() for name, part in parts.items()}
-    if kind == "Box":
-        return spaces.Box(**arrays, dtype=arrays["low"].dtype)
-    kinds = {"Discrete": spaces.Discrete, "MultiDiscrete": spaces.MultiDiscrete, "MultiBinary": spaces.MultiBinary}
-    return kinds[kind](**{name: array.tolist() for name, array in arrays.items()})
+    if kind == "MultiBinary":
+        return spaces.MultiBinary(parts["n"].tolist())
+    space_class = {"Box": spaces.Box, "Discrete": spaces.Discrete, "MultiDiscrete": spaces.MultiDiscrete}[kind]
+    arrays = {name: part.numpy()[()] for name, part in parts.items()}  # [()] turns a 0-d array into a number
+    shape = {"shape": arrays["low"].shape} if kind == "Box" else {}
+    return space_class(**arrays, **shape, dtype=next(iter(arrays.values())).dtype)
 
 
 def restore(part: Any, state: dict[str, Any]) -> None:
@@ -734,11 +769,12 @@ class Run:
         if self.saved:
             require(Path(args.resume or "").is_dir(), f"--resume takes a run folder, not the file {args.resume}.")
             args = resumed_args(args, self.saved)
-            sys.path.append(self.saved["home"])  # where the environment's file was found
+            sys.path.append(self.saved["home"])  # for module:Id
         self.args = args = checked(args)
         self.device = choose_device(args)
         self.folder = Path(args.run_dir or f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}")
-        require(self.saved or not any((self.folder / name).exists() for name in ("config.json", "checkpoint.pt")),
+        taken = any((self.folder / name).exists() for name in ("config.json", "checkpoint.pt", "best.pt"))
+        require(self.saved or not taken,
                 f"{self.folder} holds a run already. Choose another --run-dir, or continue it with --resume.")
         seed_everything(args.seed)
         with make_env(args) as env:
@@ -813,9 +849,12 @@ class Run:
         write_atomically(self.folder / "config.json", config)
         (self.folder / "result.json").unlink(missing_ok=True)
         print(f"Training {SCRIPT} on {self.args.env_id} ({self.device}) in {self.folder}", flush=True)
+        if self.steps:
+            print(f"Resuming at step {self.steps:,}. Schedules span the budget of {self.args.total_timesteps:,}.")
 
     def continues(self, steps: int) -> bool:
         """Whether to go on for `steps` more. Evaluates, saves and shows progress when each is due."""
+        self.obey_signals()
         every = self.args.eval_every
         if every and self.steps // every > self.eval_step // every:
             self.evaluate()
@@ -860,7 +899,7 @@ class Run:
     def evaluate(self) -> None:
         began, states = time.monotonic(), random_states(self.device)
         try:
-            self.eval_returns = evaluate(self.agent, self.args, self.steps, self.obey_signals)
+            self.eval_returns = evaluate(self.agent, self.args, self.steps, lambda env: self.obey_signals())
         finally:
             set_random_states(states, self.device)
             self.started_at += time.monotonic() - began
@@ -891,55 +930,49 @@ class Run:
     def note_signal(self, number: int, _frame: object) -> None:
         if self.stop_signal and number == signal.SIGINT:
             os._exit(130)
-        self.stop_signal = number
+        self.stop_signal, self.signalled_at = number, time.monotonic()
 
-    def obey_signals(self) -> None:
-        """Called between environment steps, when no update is half done."""
-        if self.stop_signal:
+    def obey_signals(self, patience: float = 0.0) -> None:
+        """Called when no update is half done. A rollout gets some seconds of patience, to end and be learned from."""
+        if self.stop_signal and time.monotonic() - self.signalled_at >= patience:
             raise KeyboardInterrupt if self.stop_signal == signal.SIGINT else SystemExit(128 + self.stop_signal)
 
 
 # ── Evaluation and playback
 
 
-def play_episode(agent: Agent, env: gym.Env, seed: int, at_step: int) -> Iterator[float]:
-    """The rewards of one greedy episode, which is cut at 10,000 steps if the environment has no time limit."""
-    cap = (env.spec and env.spec.max_episode_steps) or 10_000
-    policy, (obs, info) = episode_policy(agent), env.reset(seed=seed)
-    for _ in range(cap):
-        require_finite("observation in evaluation", flatten_observations(env.observation_space, [obs]), at_step)
-        action = policy(obs, info)
-        require_finite("policy's action in evaluation", action, at_step)
-        obs, reward, terminated, truncated, info = env.step(action)
-        require_finite("reward in evaluation", reward, at_step)
-        yield np.asarray(reward, float).item()
-        if terminated or truncated:
-            return
-    warnings.warn(f"Evaluation cut an episode at its cap of {cap} steps. Set max_episode_steps in --env-kwargs to "
-                  "choose another.", stacklevel=1)
-
-
-def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[], None] = lambda: None) -> list[float]:
+def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[gym.Env], Any] = lambda env: None,
+             **env_options: Any) -> list[float]:
     """Greedy returns. Every evaluation of a run meets the same episodes, which training does not."""
     seed_everything(args.seed + 2**31)
-    returns = [0.0] * args.eval_episodes
-    with make_env(args, **{"render_mode": "human"} if args.render else {}) as env:
-        for episode, seed in enumerate([random.getrandbits(32) for _ in returns]):
-            for reward in play_episode(agent, env, seed, at_step):
-                returns[episode] += reward
-                on_step()
+    seeds, returns = [random.getrandbits(32) for _ in range(args.eval_episodes)], []
+    with make_env(args, **env_options) as env:
+        cap = (env.spec and env.spec.max_episode_steps) or 10_000
+        for seed in seeds:
+            policy, (obs, info), total = episode_policy(agent), env.reset(seed=seed), 0.0
+            for _ in range(cap):
+                require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
+                action = policy(obs, info)
+                require_finite("evaluation's action", action, at_step)
+                obs, reward, terminated, truncated, info = env.step(action)
+                total += np.asarray(reward, float).item()
+                on_step(env)
+                if terminated or truncated:
+                    break
+            else:
+                warnings.warn(f"Evaluation cut an episode at its cap of {cap} steps. Set max_episode_steps in "
+                              "--env-kwargs to choose another.", stacklevel=1)
+            require_finite("evaluation's reward", total, at_step)
+            returns.append(total)
     return returns
 
 
-def record_video(agent: Agent, args: Args, file: Path) -> None:
+def record_video(agent: Agent, args: Args, file: Path, fps: float) -> None:
     """Writes the first evaluation episode, up to 2,000 frames."""
     require(file.suffix.lower() in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file, not {file}.")
-    seed_everything(args.seed + 2**31)
-    seed = random.getrandbits(32)
-    with make_env(args, render_mode="rgb_array") as env:
-        require("rgb_array" in env.metadata.get("render_modes", ()), f"{args.env_id} cannot draw frames for --video.")
-        frames: list[Any] = [np.array(env.render()) for _ in islice(play_episode(agent, env, seed, 0), 2000)]
-        fps = env.metadata.get("render_fps") or 30
+    frames: list[Any] = []
+    evaluate(agent, replace(args, eval_episodes=1), render_mode="rgb_array",
+             on_step=lambda env: frames.append(np.array(env.render())) if len(frames) < 2000 else None)
     timing: Any = {"duration": max(20, 1000 / fps), "loop": 0} if file.suffix.lower() == ".gif" else {"fps": fps}
     try:
         import imageio.v3
@@ -959,10 +992,12 @@ def play(args: Args, path: str) -> None:
         require(spaces.flatdim(env.observation_space) == spaces.flatdim(agent.observation_space)
                 and env.action_space == agent.action_space,
                 f"{args.env_id} has other spaces than this agent's: {agent.observation_space}, {agent.action_space}.")
-        require(env.metadata.get("render_modes") or not args.render, f"{args.env_id} cannot draw for --render.")
+        modes, fps = env.metadata.get("render_modes", ()), env.metadata.get("render_fps") or 30
+    require(modes or not args.render, f"{args.env_id} has no render mode for --render.")
     if args.video:
-        record_video(agent, args, Path(args.video))
-    returns = evaluate(agent, args)
+        require("rgb_array" in modes, f"{args.env_id} has no rgb_array render mode for --video.")
+        record_video(agent, args, Path(args.video), fps)
+    returns = evaluate(agent, args, render_mode="human") if args.render else evaluate(agent, args)
     print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} greedy episodes")
 
 
@@ -995,6 +1030,8 @@ def main() -> None:
         else:
             train(args)
     except (UsageError, gym.error.DependencyNotInstalled, FloatingPointError, OSError) as error:
+        if isinstance(error, FileNotFoundError | PermissionError | ConnectionError):
+            raise  # from the environment's own code, which the traceback points to
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1 if isinstance(error, FloatingPointError | OSError) else 2)
     except KeyboardInterrupt:

@@ -27,7 +27,7 @@ def check(script: Path, seed: int = 1, only: list[str] | None = None) -> dict[st
     if unknown := set(wanted) - set(names):
         raise HarnessError(f"There is no experiment {min(unknown)}. Choose from: "
                            f"{', '.join(name.replace(' ', '-') for name in names)}.")
-    diagnoses, unsound = {}, set()
+    diagnoses, unsound = {}, set[object]()
     with tempfile.TemporaryDirectory() as workspace:
         subject = Subject(script, Path(workspace), seed)
         if not subject.has("env_id", "env_kwargs") or not subject.kinds:

@@ -117,6 +117,18 @@ class Bandit(Probe):
         return 0, -float(np.square(action - self.POINTS[self.state]).sum()), True, False
 
 
+class NoisyContexts(Probe):
+    """One step in one of 16 contexts. Naming its parity pays 1 and missing it -1, under noise of size 3."""
+
+    states = 16
+
+    def first_state(self) -> int:
+        return int(self.np_random.integers(self.states))
+
+    def move(self, action: Any) -> Outcome:
+        return 0, self.np_random.normal(1 if side(action) == self.state % 2 else -1, 3), True, False
+
+
 class Detour(Probe):
     """Side 0 pays 0.3 and ends. Side 1 pays nothing now, and 1 two steps later, which is worth 0.81."""
 

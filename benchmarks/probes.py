@@ -6,11 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .probe_envs import Absorb, Arms, Bandit, Chain, Cue, Detour, FarSign, Fork, Idle, Masked, Peak, side
+from .probe_envs import Absorb, Arms, Bandit, Chain, Cue, Detour, FarSign, Fork, Idle, Masked, NoisyContexts, Peak, side
 from .runs import read_scalars
 from .subject import Subject
 
 Numbers = Sequence[float]
+
+FLIPPED = "the policy seeks the worst action: the sign of the advantage, or of the policy loss, is flipped"
+BLIND = ("actions are not credited with their own rewards: look for a loss that broadcasts [batch] against "
+         "[batch, 1], or a policy that takes no step")
 
 
 class Diagnosis(Exception):
@@ -51,7 +55,7 @@ def bookkeeping(subject: Subject) -> str:
 
 
 def discounting(subject: Subject) -> str:
-    trained = subject.train(Chain, 200, gae_lambda=0.0)
+    trained = subject.train(Chain, 150, gae_lambda=0.0)
     return compare("V", [trained.value(0), trained.value(0, 1), trained.value(0, 1, 2)], (0.81, 0.9, 1), 0.06, {
         "value does not flow back: the targets are frozen, or use V(s) where V(s') belongs": (0, 0, 1),
         "termination is ignored: the target bootstraps past the end of an episode": (2.99, 3.32, 3.69),
@@ -65,7 +69,7 @@ def discounting(subject: Subject) -> str:
 def time_limits(subject: Subject) -> str:
     # A recurrent critic must also be trained on the longer histories that it bootstraps from.
     p = 0.5 if subject.has("lstm_size") else 1.0
-    trained = subject.train(Absorb, 350, {"truncation_probability": p})
+    trained = subject.train(Absorb, 250, {"truncation_probability": p})
     merged, restarted = 1 / (0.1 + 0.9 * p), 10 - 4.5 * p
     return compare("V", [trained.value(0), trained.value(1)], (9, 10), 0.6, {
         "truncation is treated as termination": (merged - 1, merged),
@@ -76,40 +80,39 @@ def time_limits(subject: Subject) -> str:
 
 
 def fixed_targets(subject: Subject) -> str:
-    trained = subject.train(Fork, 200, gae_lambda=0.0)
+    trained = subject.train(Fork, 150, gae_lambda=0.0)
     return compare("V(G), V(Z)", [trained.value(0, 1), trained.value(0, 2)], (1, 0), 0.12, {
         "the gradient flows into the critic's own target: compute it under no_grad": (0.776, 0.224),
-    }, "the value of a last step is not its reward")
+    }, "the value of a last step is not its reward: see that no gradient flows into the target")
 
 
 def discrete_choice(subject: Subject) -> str:
     trained = subject.train(Bandit, 100, {"actions": "discrete"})
-    arms = [float(trained.action(context)) for context in (0, 1)]
-    if arms == [-1, 1] and not subject.off_policy:  # the greedy action of a policy that learned nothing is luck
-        share = np.mean([trained.action(context, greedy=False) == Bandit.ARMS[context] for context in (0, 1) * 200])
-        if share < 0.6:
-            raise Diagnosis(f"the best arms have probability {share:.2f}, expected near 1: {BLIND_POLICY}")
-    return compare("greedy arms", arms, Bandit.ARMS, 0, {
-        "the policy seeks the worst action: the sign of the advantage, or of the policy loss, is flipped": (1, -1),
-    }, BLIND_POLICY)
+    return compare("greedy arms", [float(trained.action(context)) for context in (0, 1)], Bandit.ARMS, 0,
+                   {FLIPPED: (1, -1)}, BLIND)
 
 
 def continuous_choice(subject: Subject) -> str:
     trained = subject.train(Bandit, 250, {"actions": "box"})
-    return compare("greedy actions", np.ravel([trained.action(0), trained.action(1)]).tolist(),
-                   np.ravel(Bandit.POINTS).tolist(), 0.4, {
-        "the policy seeks the worst action: the sign of the advantage, or of the policy loss, is flipped":
-            (3, 10, -1, 12),
+    actions = np.array([trained.action(0), trained.action(1)])
+    shunned = np.square(actions - Bandit.POINTS).sum(axis=1).mean() > 5  # the middle of the bounds scores 1.9
+    return compare("greedy actions", actions.ravel().tolist(), np.ravel(Bandit.POINTS).tolist(), 0.45, {
         "actions are clipped to the bounds, and not scaled onto them": (-0.5, 10, 2, 10),
-    }, BLIND_POLICY)
+    }, FLIPPED if shunned else BLIND)
 
 
-BLIND_POLICY = ("actions are not credited with their own rewards: look for a loss that broadcasts [batch] against "
-                "[batch, 1], or a policy that gets no gradient")
+def credit(subject: Subject) -> str:
+    """A broadcast loss still points the right way on average. It shows where only a large batch beats the noise."""
+    trained = subject.train(NoisyContexts, 30, num_envs=32, num_steps=16)
+    right = sum(side(trained.action(context)) == context % 2 for context in range(NoisyContexts.states))
+    finding = f"the best action in {right} of 16 noisy contexts, expected 15 or 16"
+    if right < 15:
+        raise Diagnosis(f"{finding}: {BLIND}")
+    return finding
 
 
 def delayed_reward(subject: Subject) -> str:
-    if not side(subject.train(Detour, 150).action(0)):
+    if not side(subject.train(Detour, 100).action(0)):
         raise Diagnosis("it takes 0.3 now, expected the detour worth 0.81: later rewards do not reach earlier actions")
     return "it passes over 0.3 now for a detour worth 0.81"
 
@@ -137,8 +140,8 @@ def trust_region(subject: Subject) -> str:
     """One update from even odds. PPO's clip ends the gradient at 0.5 × 1.2; a KL of 0.01 allows 0.5704."""
     limit, fault = (0.6, "the probability ratio is not clipped") if subject.has("clip_coef") else (
         0.5704, "the step is not held to its KL limit")
-    wishes = {"learning_rate": 1e-4, "update_epochs": 300} if subject.has("clip_coef") else {"max_kl": 0.01}
-    trained = subject.train(Arms, 1, num_steps=4, num_envs=64, clip_coef=0.2, norm_obs=False, vf_coef=0.0, **wishes)
+    trained = subject.train(Arms, 1, num_steps=1, num_envs=64, clip_coef=0.2, max_kl=0.01, learning_rate=1e-4,
+                            update_epochs=300, vf_coef=0.0, norm_obs=False)
     share = np.mean([trained.action(0, greedy=False) for _ in range(3000)])
     finding = f"the better arm has probability {share:.2f} after one update, expected about {limit:.2f} or less"
     if share > limit + 0.05:  # for sampling, and Adam's momentum
@@ -148,7 +151,7 @@ def trust_region(subject: Subject) -> str:
 
 def saved_normalizer(subject: Subject) -> str:
     trained = subject.train(FarSign, 100, norm_obs=True)
-    return compare("return", [np.mean([side(trained.action(state)) == state for state in (0, 1)])], [1], 0, {
+    return compare("return", [sum(side(trained.action(state)) == state for state in (0, 1)) / 2], [1], 0, {
         "observation statistics are not saved with the agent, or not used in act": [0.5],
     }, "observations of 1000 ± 1 are not normalised")
 
@@ -161,14 +164,14 @@ def action_masks(subject: Subject) -> str:
 
 
 def memory(subject: Subject) -> str:
-    trained = subject.train(Cue, 200, history=4)
-    return compare("return", [np.mean([side(trained.action(cue, 2, 3, 4)) == cue for cue in (0, 1)])], [1], 0, {
+    trained = subject.train(Cue, 150, history=4)
+    return compare("return", [sum(side(trained.action(cue, 2, 3, 4)) == cue for cue in (0, 1)) / 2], [1], 0, {
         "a cue is forgotten within three steps: the memory is not carried from step to step": [0.5],
     }, "the memory does not hold the episode so far")
 
 
 def forgetting(subject: Subject) -> str:
-    returns = read_scalars(subject.train(Cue, 200, {"previous": True}, history=8).folder)["charts/episodic_return"][1]
+    returns = read_scalars(subject.train(Cue, 150, {"previous": True}, history=8).folder)["charts/episodic_return"][1]
     return compare("return for the previous episode's cue", [returns[-300:].mean()], [0.5], 0.12, {
         "the memory is not cleared when an episode starts": [1],
     }, "something of one episode reaches the next")
@@ -193,6 +196,7 @@ EXPERIMENTS = (
     Experiment(fixed_targets, needs=(discounting,)),
     Experiment(discrete_choice, lambda subject: "discrete" in subject.kinds),
     Experiment(continuous_choice, lambda subject: "box" in subject.kinds),
+    Experiment(credit, lambda subject: not subject.off_policy, LEARNS),
     Experiment(delayed_reward, needs=LEARNS),
     Experiment(entropy_bonus, lambda subject: subject.has("alpha"), (discounting, time_limits)),
     Experiment(target_smoothing, lambda subject: subject.has("policy_noise"), LEARNS),

@@ -62,9 +62,10 @@ def earlier_submission(job: Job, executor: submitit.AutoExecutor) -> submitit.Jo
 
 
 def submit(jobs: list[Job], folder: Path, options: dict[str, Any]) -> list[submitit.Job]:
-    options = {"cluster": "slurm", "name": "plainrl", "timeout_min": 60, "cpus_per_task": 1} | options
+    cluster, options = options.get("cluster", "slurm"), {name: options[name] for name in options if name != "cluster"}
+    options = {"name": "plainrl", "timeout_min": 60, "cpus_per_task": 1} | options
     try:
-        executor = submitit.AutoExecutor(folder, cluster=options.pop("cluster"), slurm_max_num_timeout=1000)
+        executor = submitit.AutoExecutor(folder, cluster=cluster, slurm_max_num_timeout=1000)
         executor.update_parameters(**options)
         submissions = [earlier_submission(job, executor) for job in jobs]
         with executor.batch():

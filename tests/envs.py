@@ -11,6 +11,7 @@ from gymnasium import spaces
 ACTIONS = {
     "discrete": lambda: spaces.Discrete(3, start=-1),
     "box": lambda: spaces.Box(np.float32([-1, 10]), np.float32([3, 12])),
+    "narrow": lambda: spaces.Discrete(3, dtype=np.int32),
     "matrix": lambda: spaces.Box(0.1, 0.7, (2, 2), np.float64),
     "whole": lambda: spaces.Box(-2, 5, (2,), np.int32),
     "multi": lambda: spaces.MultiDiscrete([2, 4], start=[5, -1]),

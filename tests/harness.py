@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+import pytest
 import torch
 
 from benchmarks import cli
@@ -26,7 +27,6 @@ TINY = {"total_timesteps": 64, "num_envs": 2, "num_steps": 8, "update_epochs": 2
 
 def only(*names):
     """Narrows the `script` fixture to some scripts."""
-    import pytest
     return pytest.mark.parametrize("script", names, indirect=True)
 
 

@@ -34,6 +34,12 @@ def test_bad_values(script):
     assert_refused(script, "colour", options={"colour": 1})
 
 
+def test_python_values_that_a_checkpoint_cannot_hold(script):
+    for value in (abs, {1: 2}, {3}):
+        with pytest.raises(ValueError, match="must be JSON values"):
+            script.tiny_run(options={"fault": value})
+
+
 def test_flags_that_do_not_parse(script):
     for words in (["--gama", "1"], ["--env-kwargs", "{a: 1}"], ["--env-kwargs", "[1]"], ["--total-timesteps", "1.5"]):
         code, out, err = script.cli(*words)
@@ -150,6 +156,7 @@ def test_a_signal_saves_and_prints_the_resume_command(script, number):
     log, result = Path("log.txt").read_text(), read("run/result.json")
     assert shlex.join([str(script.path), "--resume", "run"]) in log and "Traceback" not in log
     assert (result["status"], result["steps"]) == ("interrupted", checkpoint()["steps"])
+    assert result["steps"] % 8 == 0  # a whole number of rollouts or bursts, so no update was dropped
     assert_resumes(script)
 
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,8 @@ CHANGES = {"hidden_sizes": [8, 4], "clip_coef": 1e-4, "max_grad_norm": 1e-3, "ta
 # Settings under which a flag has something to act on.
 CONTEXTS = {"start_e": {"exploration_fraction": 1.0}, "line_search_tries": {"max_kl": 20.0, "damping": 1e-4},
             "double_q": {"learning_rate": 0.3, "target_network_frequency": 1000}, "huber": {"gamma": 0.5},
-            "max_kl": {"max_kl": 1e-4}}
+            "max_kl": {"max_kl": 1e-4},
+            **{name: {"max_kl": 100.0, "eigen_every": 1} for name in ("learning_rate", "vf_coef", "factor_decay")}}
 
 
 def test_has_the_common_flags_in_order_and_each_has_help(script):
@@ -52,7 +54,7 @@ def test_every_hyperparameter_changes_the_weights(script):
         old = (script.defaults | script.flags(**common))[name]
         new = CHANGES.get(name, not old if type(old) is bool else old + 1 if type(old) is int else None)
         script.tiny_run(**common | {name: (old / 2 or 0.5) if new is None else new}, run_dir=name)
-        idle += [name] if torch.equal(weights(name), baselines[str(context)]) else []
+        idle += [name] if (weights(name) - baselines[str(context)]).abs().max() < 1e-5 else []
     assert not idle
 
 
@@ -113,16 +115,21 @@ def test_steps_are_the_environments_own_and_stay_within_the_budget(script):
 
 
 def test_evaluation_is_left_out_of_the_training_time(script):
-    result = script.tiny_run(options={"pause": 0.002}, eval_episodes=100)
-    assert result["train_seconds"] > 64 * 0.002
-    events = read_scalars(Path("run"))
-    assert events["eval/train_seconds"][1][0] < checkpoint()["train_seconds"] < events["eval/train_seconds"][1][0] + 1
+    began = time.monotonic()
+    result = script.tiny_run(options={"pause": 0.002}, eval_episodes=40)
+    assert 64 * 0.002 < result["train_seconds"] < time.monotonic() - began - 40 * 5 * 0.002
 
 
 def test_stop_return(script):
     result = script.tiny_run(eval_every=32, stop_return=-100.0)
     assert (result["status"], result["steps"], checkpoint()["steps"]) == ("solved", 32, 32)
     assert script.tiny_run(eval_every=32, stop_return=100.0, run_dir="unsolved")["status"] == "finished"
+
+
+def test_an_environment_file_is_imported_once(script):
+    Path("mine.py").write_text(ENVS.read_text() + "\nprint('imported')")
+    words = script.words(env_id="mine.py:Toy", env_kwargs={"actions": script.kinds[0]})
+    assert script.cli(*words).out.count("imported") == 1
 
 
 def test_env_id_forms(script):

@@ -1,7 +1,6 @@
 """The contract: resuming and playback."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import imageio.v3
@@ -11,6 +10,7 @@ import torch
 from harness import ENVS, checkpoint, edited_copy, having, read, weights
 
 from benchmarks.runs import read_scalars
+from benchmarks.scripts import load_script
 
 
 def plain(state):
@@ -65,8 +65,8 @@ def test_resume_refuses_changes(script):
 def test_a_run_opens_from_another_folder_and_its_agent_without_the_environment(script, monkeypatch):
     shutil.copy(ENVS, "mine.py")
     script.tiny_run(env_id="mine.py:Toy", env_kwargs={"actions": script.kinds[0]})
-    sys.path[:] = [home for home in sys.path if home != str(Path.cwd())]
     monkeypatch.chdir("run")
+    Path("mine.py").write_text("raise SystemExit('a namesake')")
     assert script.train(script.Args(resume=".", total_timesteps=96))["steps"] == 96
     assert script.cli("--play", ".").code == 0
     Path("../mine.py").unlink()
@@ -109,7 +109,6 @@ def test_the_temperature_carries_on_after_a_resume(script):
 
 def test_an_edited_network_is_named_when_it_does_not_fit(script):
     script.tiny_run()
-    from benchmarks.scripts import load_script
     edited = load_script(edited_copy(script.name, "*hidden_sizes, outputs]", "*hidden_sizes, 3, outputs]"))
     with pytest.raises(ValueError, match="does not fit this Agent"):
         edited.load_agent("run")

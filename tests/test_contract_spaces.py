@@ -8,6 +8,8 @@ import torch
 from envs import Toy
 from harness import having, only, weights
 
+from benchmarks.runs import read_scalars
+
 
 def exercise(script, **options):
     """Trains, then drives the loaded agent as a user would."""
@@ -27,8 +29,15 @@ def test_observation_spaces(script, observations):
 
 
 def test_action_spaces(script):
-    for actions in script.kinds + (["matrix", "whole"] if "box" in script.kinds else []):
-        exercise(script, actions=actions)
+    for kind in script.kinds:
+        for actions in {"box": ["box", "matrix", "whole"], "discrete": ["discrete", "narrow"]}[kind]:
+            exercise(script, actions=actions)
+
+
+def test_an_observation_of_the_wrong_shape_is_named(script):
+    script.tiny_run()
+    with pytest.raises(ValueError, match=r"shape \(2, 3\), but its space has \(3,\)"):
+        script.load_agent("run").act(np.zeros((2, 3)))
 
 
 def test_greedy_actions_repeat_and_sampled_ones_vary(script):
@@ -72,7 +81,6 @@ def test_masks_hold_in_training_evaluation_and_playback(script, form, async_envs
     assert script.cli("--play", "run").code == 0
     agent = script.load_agent("run")
     assert list(agent.act(np.zeros(3), greedy=False, action_mask=[0, 1, 0, 0, 1, 0])) == [6, 1]
-    from benchmarks.runs import read_scalars
     assert read_scalars(Path("run"))["losses/entropy"][1][0] == 0
 
 

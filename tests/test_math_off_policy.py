@@ -65,7 +65,8 @@ def test_stacked_critics_are_separate_perceptrons():
 
 @given(st.integers(1, 9), st.integers(1, 4), st.integers(1, 8))
 def test_the_buffer_holds_the_latest_transitions_whole_across_a_save(capacity, envs, steps):
-    buffer, restored = (sac.ReplayBuffer(capacity, spaces.Box(0, 255, (1,), np.uint8), spaces.Discrete(2)) for _ in "ab")
+    pixel = spaces.Box(0, 255, (1,), np.uint8)
+    buffer, restored = (sac.ReplayBuffer(capacity, pixel, spaces.Discrete(2)) for _ in range(2))
     for ids in torch.arange(envs * steps).view(steps, envs):
         buffer.add(sac.Transitions(ids[:, None] / 255, ids, ids + 0.5, (ids[:, None] + 1) / 255, ids % 2, ids % 3))
     restored.load_state_dict(buffer.state_dict())

@@ -6,7 +6,9 @@ import sys
 import tomllib
 from pathlib import Path
 
+import gymnasium
 import pytest
+import torch
 from harness import edited_copy
 
 from benchmarks.errors import HarnessError
@@ -32,9 +34,9 @@ def test_a_difference_is_shown_with_the_command_that_spreads_it():
 
 def test_sections_come_in_order(script):
     source = script.path.read_text()
-    places = [source.index(text) for text in ("# /// script", "Repeat:\n  1. ", f"    python {script.name}.py", "\ndef ",
-                                              "\nclass Args:", "\nclass Agent(", "\ndef train(",
-                                              "The algorithm ends here", "\ndef main(")]
+    landmarks = ("# /// script", "Repeat:\n  1. ", f"    python {script.name}.py", "\ndef ", "\nclass Args:",
+                 "\nclass Agent(", "\ndef train(", "The algorithm ends here", "\ndef main(")
+    places = [source.index(text) for text in landmarks]
     assert places == sorted(places) and script.name == script.SCRIPT
 
 
@@ -59,8 +61,6 @@ def test_carries_nothing_that_it_does_not_use(script):
 
 
 def test_importing_does_nothing(script, capsys):
-    import gymnasium
-    import torch
     before = set(gymnasium.registry), torch.get_rng_state().tolist()
     load_script(script.path)
     assert before == (set(gymnasium.registry), torch.get_rng_state().tolist())

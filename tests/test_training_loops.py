@@ -45,6 +45,13 @@ def test_a_random_restart_is_a_truncation_and_spares_evaluation(script):
 
 
 @only("ppo_discrete")
+def test_large_rewards_do_not_silence_the_actor(script):
+    script.tiny_run(options={"reward_scale": 1e5}, total_timesteps=2048, num_steps=32, learning_rate=0.01)
+    agent = script.load_agent("run")
+    assert np.mean([agent.act(np.zeros(3), greedy=False) == 1 for _ in range(200)]) > 0.6
+
+
+@only("ppo_discrete")
 def test_one_legal_action_has_entropy_zero(script):
     trained = Subject(script.path, Path()).train(Masked, 2, {"legal": 1})
     assert read_scalars(trained.folder)["losses/entropy"][1][0] == 0 and weights(trained.folder).isfinite().all()
@@ -73,8 +80,8 @@ def test_training_replays_the_memory_that_the_rollout_had(script):
 @only("dqn")
 def test_target_copies_do_not_wait_for_a_common_multiple(script):
     with mock.patch.object(torch.nn.Sequential, "load_state_dict") as copy:
-        script.tiny_run(num_envs=1, train_frequency=10, target_network_frequency=501, total_timesteps=5010,
-                        learning_starts=0, updates_per_step=0.001)
+        script.tiny_run(options={"length": 500}, num_envs=10, train_frequency=1, target_network_frequency=501,
+                        total_timesteps=5010, learning_starts=0, updates_per_step=0.001)
     assert copy.call_count == 10
 
 

@@ -1,0 +1,79 @@
+"""plainrl check: every script passes, and classic faults planted in copies are caught and named."""
+
+from pathlib import Path
+
+import pytest
+from harness import edited_copy, plainrl
+
+NO_GRAD_IN_A2C = """with torch.no_grad():
+                advantages = generalized_advantages("""
+# Script, text, its faulty replacement, the experiment that fails, and words of the diagnosis.
+FAULTS = [
+    ("vpg", "-(advantage * log_prob)", "(advantage * log_prob)", "discrete-choice", "flipped"),
+    ("vpg", "reward[t] + gamma * (1 - terminated[t]) * later", "reward[t] + gamma * later", "discounting",
+     "termination is ignored"),
+    ("a2c", "(advantage * log_prob)", "(advantage.view(-1, 1) * log_prob.view(-1))", "credit", "broadcasts"),
+    ("a2c", NO_GRAD_IN_A2C, NO_GRAD_IN_A2C.replace("no_grad", "enable_grad"), "fixed-targets", "no gradient flows"),
+    ("a2c_icm", "agent.state_values(rollout.next_obs)", "values", "discounting", "does not flow back"),
+    ("acktr", "weight -= step_size", "weight += step_size", "discrete-choice", "flipped"),
+    ("acktr", " * self.reward_scaler.scale()).item()", ").item()", "discounting", "critic's target"),
+    ("trpo", "1e-20)).sqrt()", "1e-20)).sqrt() * -1", "credit", "takes no step"),
+    ("ppo_discrete", "next_values, rollout.terminated,", "next_values, rollout.terminated.maximum(rollout.truncated),",
+     "time-limits", "truncation is treated as termination"),
+    ("ppo_discrete", "ratio.clamp(1 - clip_coef, 1 + clip_coef)", "ratio", "trust-region", "not clipped"),
+    ("ppo_discrete", "agent.act(obs, action_mask=info.get(\"action_mask\"))", "agent.act(obs)", "action-masks",
+     "mask forbids"),
+    ("ppo_continuous", "x = self.normalizer(as_input(self, obs))", "x = as_input(self, obs)", "saved-normalizer",
+     "not used in act"),
+    ("ppo_continuous", "(1 - unit) / 2 * space.low + (1 + unit) / 2 * space.high", "unit", "continuous-choice",
+     "not scaled"),
+    ("ppo_lstm", "torch.max(steps.terminated, steps.truncated)", "steps.truncated", "forgetting", "not cleared"),
+    ("ppo_lstm", "self.cell(obs, state.chunk(2, dim=-1))", "self.cell(obs)", "memory", "forgotten"),
+    ("dqn", "target_network.load_state_dict(agent.q.state_dict())", "pass", "discounting", "frozen"),
+    ("dqn", "buffer.add(envs.step(action))", "buffer.add(envs.step(action)._replace(next_obs=envs.obs))", "time-limits",
+     "next episode's first observation"),
+    ("ddpg", "-agent.critic(state, agent.actor(state))", "agent.critic(state, agent.actor(state))",
+     "continuous-choice", "flipped"),
+    ("ddpg", "torch.where(ended, envs.obs.repeat(1, args.history), next_history)", "extend_history(history, envs.obs)",
+     "forgetting", "previous episode"),
+    ("td3", "smoothed_action(target_actor(batch.next_obs), args.policy_noise, args.noise_clip)",
+     "target_actor(batch.next_obs)", "target-smoothing", "no noise"),
+    ("td3", "polyak_update(target_critics, agent.critics, args.tau)", "pass", "discounting", "frozen"),
+    ("sac_continuous", " - log_slope.sum(dim=-1)", "", "entropy-bonus", "tanh correction"),
+    ("sac_continuous", "next_q.amin(dim=0) - alpha * next_log_prob", "next_q.amin(dim=0)", "entropy-bonus", "missing"),
+    ("naf", "reward + gamma * (1 - terminated)", "reward + (1 - terminated)", "discounting", "discount is not applied"),
+    ("naf", "return -0.5 * ((action - mean)", "return 0.5 * ((action - mean)", "continuous-choice", "flipped"),
+    ("vpg", "run.steps += len(self.envs)", "run.steps += 1", "bookkeeping", "miscounted"),
+]
+
+
+@pytest.mark.slow
+def test_every_script_passes(script):
+    code, out, _ = plainrl("check", script.path)
+    assert code == 0 and out.count("\nok ") >= 5, out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "old", "new", "experiment", "words"), FAULTS, ids=[f"{f[0]}-{f[4]}" for f in FAULTS])
+def test_a_planted_fault_is_diagnosed(name, old, new, experiment, words):
+    code, out, _ = plainrl("check", edited_copy(name, old, new), "--only", experiment)
+    print(out)
+    assert code == 1 and words in out
+
+
+def test_a_crash_is_located_and_what_builds_on_it_is_skipped():
+    copy = edited_copy("vpg", "later = torch.where", "later = torch.wear")
+    code, out, _ = plainrl("check", copy, "--only", "discounting", "time-limits")
+    assert code == 1 and "AttributeError at line" in out and "in rewards_to_go" in out and "skip time limits" in out
+
+
+@pytest.mark.parametrize(("source", "words"), [("def train(:", "SyntaxError"), ("x = 1", "defines no Args")])
+def test_a_file_that_is_no_script(source, words):
+    Path("mine.py").write_text(source)
+    code, _, err = plainrl("check", "mine.py")
+    assert code == 2 and words in err
+
+
+def test_unknown_and_unsuitable_experiments():
+    assert "no experiment luck" in plainrl("check", "vpg", "--only", "luck").err
+    assert "suits" in plainrl("check", "vpg", "--only", "memory").err
