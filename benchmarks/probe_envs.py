@@ -213,7 +213,7 @@ class Masked(Probe):
 class Cue(Probe):
     """Shows a cue (state 0 or 1), then states 2, 3 and 4; at 4, naming the cue pays 1.
 
-    With `previous`, the cue to name is the previous episode's, which a cleared memory can only guess: 0.5.
+    With `previous`, it asks at once for the previous episode's cue, which a cleared memory can only guess: 0.5.
     """
 
     states = 5
@@ -227,6 +227,6 @@ class Cue(Probe):
         return self.cues[-1]
 
     def move(self, action: Any) -> Outcome:
-        if self.state < 4:
+        if self.state < 4 and not self.previous:
             return max(self.state, 1) + 1, 0.0, False, False
         return 2, float(side(action) == self.cues[0 if self.previous else 1]), True, False

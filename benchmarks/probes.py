@@ -171,7 +171,7 @@ def memory(subject: Subject) -> str:
 
 
 def forgetting(subject: Subject) -> str:
-    returns = read_scalars(subject.train(Cue, 150, {"previous": True}, history=8).folder)["charts/episodic_return"][1]
+    returns = read_scalars(subject.train(Cue, 100, {"previous": True}, history=2).folder)["charts/episodic_return"][1]
     return compare("return for the previous episode's cue", [returns[-300:].mean()], [0.5], 0.12, {
         "the memory is not cleared when an episode starts": [1],
     }, "something of one episode reaches the next")

@@ -54,7 +54,8 @@ def test_every_hyperparameter_changes_the_weights(script):
         old = (script.defaults | script.flags(**common))[name]
         new = CHANGES.get(name, not old if type(old) is bool else old + 1 if type(old) is int else None)
         script.tiny_run(**common | {name: (old / 2 or 0.5) if new is None else new}, run_dir=name)
-        idle += [name] if (weights(name) - baselines[str(context)]).abs().max() < 1e-5 else []
+        before, after = baselines[str(context)], weights(name)
+        idle += [name] if before.shape == after.shape and (after - before).abs().max() < 1e-5 else []
     assert not idle
 
 
