@@ -17,8 +17,8 @@ Repeat:
   3.    Move Q(s, a) toward y = r + γ Q'(s', a*) under the Huber loss, where a* is the best action at s'.
   4. Every C steps, copy Q into the target network Q'.
 
-Beyond the papers: Adam with a linearly falling learning rate takes the place of RMSprop, and rewards are not
-clipped. The network is a small perceptron, and updates come in bursts.
+Beyond the papers: Adam with a linearly falling learning rate takes the place of RMSprop. Rewards are not clipped,
+so the Huber loss turns linear at 10 and not at 1. The network is a small perceptron, and updates come in bursts.
 
     python dqn.py --env-id Acrobot-v1 --total-timesteps 1e5 --run-dir runs/acrobot
     python dqn.py --play runs/acrobot --video acrobot.gif
@@ -107,25 +107,25 @@ class Args:
     """The error, in reward units, past which the loss is linear. Too small, and rare large rewards go unheard."""
     double_q: bool = True
     """Let Q choose the next action and Q' value it."""
-    target_network_frequency: Count = 256
+    target_network_frequency: Count = 512
     """C, steps between copies into the target network."""
     start_e: Fraction = 1.0
     """ε at the start."""
-    end_e: Fraction = 0.05
+    end_e: Fraction = 0.1
     """ε at the end of its fall."""
     exploration_fraction: Positive = 0.2
     """The share of the budget over which ε falls."""
     batch_size: Count = 128
     """Transitions in each update."""
-    buffer_size: Count = 1_000_000
+    buffer_size: Count = 50_000
     """Transitions that the replay buffer holds."""
     learning_starts: Natural = 1_000
     """Steps of random actions before the first update."""
-    num_envs: Count = 4
+    num_envs: Count = 8
     """Environments stepped together."""
     train_frequency: Count = 8
     """Steps of each environment between bursts of updates. It does not change how many updates there are."""
-    updates_per_step: Positive = 0.25
+    updates_per_step: Positive = 0.125
     """Updates for each environment step; it may be a fraction."""
     hidden_sizes: Sizes = (128, 128)
     """Layer widths of the Q-network."""
@@ -136,7 +136,7 @@ class Args:
     """A JSON object of arguments for the environment, max_episode_steps included."""
     seed: Natural = 1
     """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 60_000
+    total_timesteps: Count = 180_000
     """The budget of environment steps, summed over the environments."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
@@ -144,7 +144,7 @@ class Args:
     """CPU threads for PyTorch; only large networks gain from more."""
     run_dir: str | None = None
     """The folder to write; by default a new one under runs/."""
-    eval_every: Natural = 10_000
+    eval_every: Natural = 30_000
     """Steps between greedy evaluations; 0 evaluates only at the end."""
     eval_episodes: Count = 20
     """Episodes in an evaluation."""

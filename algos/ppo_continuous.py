@@ -116,7 +116,7 @@ class Args:
     """λ: 0 trusts the critic, 1 trusts the rewards."""
     num_envs: Count = 16
     """N, environments stepped together."""
-    num_steps: Count = 64
+    num_steps: Count = 128
     """T, steps of each environment in a rollout."""
     update_epochs: Count = 8
     """K, passes over each rollout."""
@@ -149,7 +149,7 @@ class Args:
     """A JSON object of arguments for the environment, max_episode_steps included."""
     seed: Natural = 1
     """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 200_000
+    total_timesteps: Count = 150_000
     """The budget of environment steps, summed over the environments."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
