@@ -1,5 +1,6 @@
 """Running jobs on a Slurm cluster, through submitit."""
 
+import contextlib
 import signal
 import subprocess
 import sys
@@ -68,7 +69,7 @@ def submit(jobs: list[Job], folder: Path, options: dict[str, Any]) -> list[submi
         executor = submitit.AutoExecutor(folder, cluster=cluster, slurm_max_num_timeout=1000)
         executor.update_parameters(**options)
         submissions = [earlier_submission(job, executor) for job in jobs]
-        with executor.batch():
+        with contextlib.nullcontext() if all(submissions) else executor.batch():
             submitted = [old or executor.submit(ResumableJob(job)) for job, old in zip(jobs, submissions, strict=True)]
     except (RuntimeError, ValueError, NameError) as error:
         raise HarnessError(f"Cannot submit to Slurm: {error}") from error
