@@ -122,7 +122,7 @@ class Args:
     num_steps: Count = 8
     """T, steps of each environment in a rollout."""
     vf_coef: NonNegative = 0.5
-    """c1, the weight of the value loss."""
+    """c1, the weight of the value loss. It matters little here, as the actor and the critic share no layers."""
     ent_coef: NonNegative = 0.001
     """c2, the weight of the entropy bonus at the start."""
     final_ent_coef: NonNegative = 0.0

@@ -119,7 +119,7 @@ class Args:
     clip_coef: Positive = 0.2
     """ε, how far the probability ratio may move from 1 and still earn credit."""
     vf_coef: NonNegative = 0.5
-    """c1, the weight of the value loss."""
+    """c1, the weight of the value loss. It matters little here, as the actor and the critic share no layers."""
     ent_coef: NonNegative = 0.01
     """c2, the weight of the entropy bonus."""
     max_grad_norm: Positive = 0.5

@@ -115,8 +115,8 @@ def test_a_value_that_is_not_finite(script, fault):
 
 
 def test_a_loss_that_is_not_finite(script):
-    code, _, err = script.cli(*script.words(learning_rate=1e30, **{"max_kl": 1e60} if script.name == "acktr" else {},
-                                            checkpoint_every=0))
+    leaps = {"acktr": {"max_kl": 1e60}, "vpg": {"critic_learning_rate": 1e30}}.get(script.name, {})
+    code, _, err = script.cli(*script.words(learning_rate=1e30, checkpoint_every=0, **leaps))
     assert code == 1 and "loss is not finite at step" in err
     assert weights().isfinite().all()
 
