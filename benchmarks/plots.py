@@ -31,7 +31,8 @@ def draw_panel(axes: Axes, panel: Panel, x_label: str, styles: dict[str, int]) -
         color, marker = COLORS[style % len(COLORS)], MARKERS[style // len(COLORS) % len(MARKERS)]
         whole = band["count"] == len(curves)
         axes.plot(band["x"][whole], band["mean"][whole], color=color, linewidth=1.8, markersize=4,
-                  marker="o" if whole.sum() == 1 else marker, markevery=20, label=f"{label} (n = {len(curves)})")
+                  marker="o" if whole.sum() == 1 else marker, markevery=1 + int(whole.sum()) // 10,
+                  label=f"{label} (n = {len(curves)})")
         axes.plot(band["x"], band["mean"], color=color, linewidth=1.0, linestyle=":")  # shows where runs have ended
         axes.fill_between(band["x"], band["low"], band["high"], color=color, alpha=0.18, linewidth=0)
     for label, level in panel.levels.items():

@@ -34,8 +34,10 @@ def binned(curve: Curve, bins: int = 50) -> Curve:
 
 def mean_band(curves: list[Curve]) -> dict[str, np.ndarray]:
     """The mean, its interval and the count of runs along a common axis. No curve is extended past its end."""
+    # The longest run's own points: between evaluations, crossing seeds would pinch the band for no real reason.
     start, ends = max(x[0] for x, _ in curves), [x[-1] for x, _ in curves]
-    grid = np.union1d(np.linspace(min(start, *ends), max(ends), 200), ends)
+    longest = curves[int(np.argmax(ends))][0]
+    grid = np.union1d(longest[longest >= start], [start, *ends])
     values = np.array([np.interp(grid, x, y, left=np.nan, right=np.nan) for x, y in curves])
     present = ~np.isnan(values)
     mean, low, high = np.full((3, len(grid)), np.nan)

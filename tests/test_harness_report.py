@@ -102,7 +102,7 @@ def test_the_iqm_ignores_how_extreme_the_extremes_are(values):
 
 def test_a_curve_is_not_extended_past_its_end():
     band = mean_band([(np.array([0, 10]), np.array([0, 10])), (np.array([0, 20]), np.array([4, 4]))])
-    assert np.interp([5, 10, 15], band["x"], band["mean"]).tolist() == pytest.approx([4.5, 7, 4])
+    assert (band["x"].tolist(), band["mean"].tolist()) == ([0, 10, 20], [2, 7, 4])
     assert band["count"][[0, -1]].tolist() == [2, 1] and np.isnan(band["low"]).all()
 
 
