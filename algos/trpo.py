@@ -771,7 +771,7 @@ class Run:
             args = resumed_args(args, self.saved)
             sys.path.append(self.saved["home"])  # for module:Id
         self.args = args = checked(args)
-        self.device = choose_device(args)
+        self.device, self.file = choose_device(args), Path(globals().get("__file__", f"{SCRIPT}.py"))
         self.folder = Path(args.run_dir or f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}")
         taken = any((self.folder / name).exists() for name in ("config.json", "checkpoint.pt", "best.pt"))
         require(self.saved or not taken,
@@ -816,14 +816,14 @@ class Run:
                 self.save()
                 yield envs
                 self.save()
-                if self.eval_step < self.steps:
+                if self.eval_step < self.steps or len(self.eval_returns) != args.eval_episodes:
                     self.evaluate()
                     self.save()
                 status = "solved" if self.solved() else "finished"
             except (KeyboardInterrupt, SystemExit):
                 self.save()
                 status = "interrupted"
-                command = [sys.executable, globals().get("__file__", f"{SCRIPT}.py"), "--resume", str(self.folder)]
+                command = [sys.executable, str(self.file), "--resume", str(self.folder)]
                 tqdm.write(f"Saved. Continue with: {shlex.join(command)}")
                 raise
             finally:
@@ -845,7 +845,8 @@ class Run:
         except OSError as error:
             require(self.folder.is_dir(), f"Cannot create the run folder: {error}. Choose another --run-dir.")
         versions = {name: version(name) for name in ("torch", "gymnasium", "numpy", "tyro", "tensorboard")}
-        config = asdict(self.args) | {"script": SCRIPT, "versions": {"python": platform.python_version()} | versions}
+        config = asdict(self.args) | {"script": SCRIPT, "file": self.file.name,
+                                      "versions": {"python": platform.python_version()} | versions}
         write_atomically(self.folder / "config.json", config)
         (self.folder / "result.json").unlink(missing_ok=True)
         print(f"Training {SCRIPT} on {self.args.env_id} ({self.device}) in {self.folder}", flush=True)

@@ -47,5 +47,5 @@ def check(script: Path, seed: int = 1, only: list[str] | None = None) -> dict[st
             if verdict == "FAIL":
                 diagnoses[experiment.name] = finding
             print(f"{verdict:<5}{experiment.name:<19}{finding}", flush=True)
-    print(f"{script.name} " + (f"failed: {', '.join(diagnoses)}" if diagnoses else f"passed {len(chosen)} experiments"))
+    print(f"{script} " + (f"failed: {', '.join(diagnoses)}" if diagnoses else "passed"))
     return diagnoses

@@ -50,6 +50,8 @@ def run_command(args: argparse.Namespace) -> bool:
     """Run scripts × environments × seeds × a grid. Flags after -- go to the scripts. Run it again to resume."""
     seeds = range(args.first_seed, args.first_seed + args.seeds)
     jobs = sweep(chosen_scripts(args), args.env_id, seeds, parse_grid(args.grid), args.flags, args.out)
+    for job in [] if args.accept_edits else jobs:
+        job.refuse_edited_script()
     failed = launch(jobs, chosen_runner(args, args.out))
     print(f"{len(failed)} of {len(jobs)} runs failed." if failed else f"All done. Next: plainrl report {args.out}")
     return not failed
@@ -86,6 +88,8 @@ def regress_command(args: argparse.Namespace) -> bool:
     out = args.out or Path(f"runs/regress_{time.strftime('%Y%m%d-%H%M%S')}")
     cases = choose_cases(chosen_scripts(args), args.task, args.full or args.record, out)
     runner = chosen_runner(args, out)
+    if args.record and (args.first_seed != 1 or any(case.script not in all_scripts() for case in cases)):
+        raise HarnessError("--record replaces the built-in scripts' results, so it takes no copy and no --first-seed.")
     print(f"The runs go in {out}. To continue after an interruption, give --out {out}")
     return not (record_cases(cases, runner) if args.record else regress(cases, args.full, args.first_seed, runner))
 
@@ -127,6 +131,7 @@ def make_parser() -> argparse.ArgumentParser:
     run("--seeds", type=count, default=5, metavar="N", help="default: 5")
     run("--env-id", nargs="+", action="extend", default=[], metavar="ID", help="default: each script's own task")
     run("--grid", nargs="+", action="extend", default=[], metavar="FLAG=A,B", help="flag values to cross")
+    run("--accept-edits", action="store_true", help="keep the runs in --out that an earlier version of a script made")
     report("folders", nargs="+", type=Path, metavar="DIR", help="searched for runs, at any depth")
     report("--out", type=Path, metavar="DIR", help="default: report/ in the first DIR")
     report("--curve", choices=["auto", "eval", "training"], default="auto", help="which return to draw")
@@ -160,5 +165,7 @@ def main(words: list[str] | None = None) -> None:
             print(f"Error: {error}", file=sys.stderr)
             sys.exit(2)
         except KeyboardInterrupt:
-            print("\nInterrupted. Runs in --out continue when you give the same command again.", file=sys.stderr)
+            resumable = args.function in (run_command, regress_command)
+            print("\nInterrupted." + resumable * " To continue, give the command again with the same --out.",
+                  file=sys.stderr)
             sys.exit(130)

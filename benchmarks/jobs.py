@@ -1,5 +1,6 @@
 """One run of one script as a job that can be started, skipped or resumed, and the jobs of a sweep."""
 
+import hashlib
 import itertools
 import json
 import re
@@ -44,11 +45,15 @@ class Job:
     def saved_flags(self) -> list[str]:
         return read_json(self.folder / "job.json").get("flags", [])
 
+    def script_digest(self) -> str:
+        return hashlib.sha256(self.script.read_bytes()).hexdigest()
+
     def is_done(self) -> bool:
         return self.result().get("status") in COMPLETE and self.saved_flags() == self.flags
 
     def remember_flags(self) -> None:
-        content = {"label": self.label or self.script.stem, "varied": self.varied, "flags": self.flags}
+        content = {"label": self.label or self.script.stem, "varied": self.varied, "flags": self.flags,
+                   "script_sha256": self.script_digest()}
         (self.folder / "job.json").write_text(json.dumps(content, indent=2), encoding="utf-8")
 
     def prepare(self) -> list[str]:
@@ -68,6 +73,12 @@ class Job:
             raise HarnessError(f"{self.folder} was started with --{', --'.join(sorted(dropped))}. "
                                "Give the same flags again, or choose another --out.")
 
+    def refuse_edited_script(self) -> None:
+        digest = read_json(self.folder / "job.json").get("script_sha256")
+        if digest and digest != self.script_digest() and (self.folder / "checkpoint.pt").exists():
+            raise HarnessError(f"{self.folder} was made by another version of {self.script.name}. Choose another "
+                               "--out, or add --accept-edits to keep those runs and go on with this version.")
+
     def failure(self) -> str:
         """The end of the log, without the frame that tyro draws around its errors."""
         text = self.log.read_text(encoding="utf-8", errors="replace") if self.log.exists() else ""
@@ -78,7 +89,7 @@ class Job:
 
 def parse_grid(entries: list[str]) -> dict[str, list[str]]:
     """`gamma=0.9,0.99` to {"gamma": ["0.9", "0.99"]}. Commas inside a JSON object do not divide values."""
-    grid = {}
+    grid: dict[str, list[str]] = {}
     for entry in entries:
         name, _, text = entry.partition("=")
         values = [""]
@@ -88,7 +99,7 @@ def parse_grid(entries: list[str]) -> dict[str, list[str]]:
         values = [value.strip() for value in values[1:]]
         if not name or not all(values):
             raise HarnessError(f"--grid takes FLAG=VALUE,VALUE,... such as gamma=0.9,0.99, not {entry}.")
-        grid[name.lstrip("-").replace("_", "-")] = values
+        grid.setdefault(name.lstrip("-").replace("_", "-"), []).extend(values)
     return grid
 
 

@@ -94,7 +94,7 @@ def discrete_choice(subject: Subject) -> str:
 
 def continuous_choice(subject: Subject) -> str:
     """A wide Gaussian does best with its mean past a nearby bound, which clips it. So this starts narrow."""
-    trained = subject.train(Bandit, 200, {"actions": "box"}, initial_std=0.2)
+    trained = subject.train(Bandit, 200, {"actions": "box"}, initial_std=0.2, norm_obs=False)
     actions = np.array([trained.action(0), trained.action(1)])
     shunned = np.square(actions - Bandit.POINTS).sum(axis=1).mean() > 5  # the middle of the bounds scores 1.9
     return compare("greedy actions", actions.ravel().tolist(), np.ravel(Bandit.POINTS).tolist(), 0.45, {

@@ -13,23 +13,25 @@ from .scripts import algorithm_of
 from .tables import figure
 from .tasks import Task, commit, evaluation_curve, read_tasks, record
 
-STAGES = ("first third", "middle third", "last third")
+STAGES = ("first third", "middle third", "last third", "final return")
 QUICK_SEEDS = 3
 
 
 def stage_means(curve: Curve, budget: int) -> np.ndarray:
-    """The mean evaluation in each third of the budget. A curve that stops early keeps its last value."""
-    return np.interp(np.linspace(0, budget, 91)[1:], *curve).reshape(len(STAGES), -1).mean(axis=1)
+    """The mean evaluation in each third of the budget, then the last one."""
+    thirds = np.interp(np.linspace(0, budget, 91)[1:], *curve).reshape(3, -1).mean(axis=1)
+    return np.append(thirds, curve[1][-1])
 
 
 def floors(recorded: list[Curve], budget: int, mark: float) -> np.ndarray:
-    """For each stage: the worst recorded seed, less the seeds' standard deviation or a tenth of the curve's height.
+    """For each stage: the worst recorded seed, less the seeds' standard deviation or a tenth of the mark's size.
 
-    The height is at least the mark's size, so that a task learned before its first evaluation still has a margin.
+    While the curve climbs, a small delay costs much return, so the first two margins are also a tenth of its height.
     """
     stages = np.array([stage_means(curve, budget) for curve in recorded])
-    height = max(np.median([np.ptp(returns) for _, returns in recorded]), abs(mark))
-    return stages.min(axis=0) - np.maximum(stages.std(axis=0), 0.1 * height)
+    height = np.median([np.ptp(returns) for _, returns in recorded])
+    least_margin = 0.1 * np.maximum([height, height, 0, 0], abs(mark))
+    return stages.min(axis=0) - np.maximum(stages.std(axis=0), least_margin)
 
 
 def shortfalls(task: Task, curves: list[Curve]) -> list[str]:
@@ -47,11 +49,19 @@ class Case:
     out: Path
 
     def jobs(self, first_seed: int, count: int) -> list[Job]:
-        return [self.task.job(self.script, seed, self.out) for seed in range(first_seed, first_seed + count)]
+        jobs = [self.task.job(self.script, seed, self.out) for seed in range(first_seed, first_seed + count)]
+        for job in jobs:
+            job.refuse_edited_script()
+        return jobs
 
-    def problems(self, jobs: list[Job]) -> list[str]:
-        broken = [f"{job.folder.name} failed: {job.failure()}" for job in jobs if not job.is_done()]
-        return broken or shortfalls(self.task, [evaluation_curve(job) for job in jobs])
+    def problems(self, jobs: list[Job], with_mark: bool = False) -> list[str]:
+        if broken := [f"{job.folder.name} failed: {job.failure()}" for job in jobs if not job.is_done()]:
+            return broken
+        curves = [evaluation_curve(job) for job in jobs]
+        finals, problems = [float(returns[-1]) for _, returns in curves], shortfalls(self.task, curves)
+        if with_mark and not self.task.meets_mark(finals):
+            problems.append(f"final returns {', '.join(map(figure, finals))} miss the task's mark")
+        return problems
 
 
 def choose_cases(scripts: list[Path], names: list[str], full: bool, out: Path) -> list[Case]:
@@ -86,7 +96,7 @@ def regress(cases: list[Case], full: bool, first_seed: int, runner: Runner) -> l
         jobs |= doubtful
     failed = []
     for case in cases:
-        problems = case.problems(jobs[case.task.name])
+        problems = case.problems(jobs[case.task.name], with_mark=full)
         failed += [case.task.name] if problems else []
         print(f"{'FAIL' if problems else 'ok':<5}{case.task.name:<36}{'; '.join(problems)}".rstrip())
     return failed
@@ -95,9 +105,9 @@ def regress(cases: list[Case], full: bool, first_seed: int, runner: Runner) -> l
 def record_cases(cases: list[Case], runner: Runner) -> list[str]:
     """Runs seeds 1 to N and replaces the recorded results. Returns the tasks that failed or missed their mark."""
     failed, at_commit = [], commit()
-    launch([job for case in cases for job in case.jobs(1, case.task.seeds)], runner)
-    for case in cases:
-        task, jobs = case.task, case.jobs(1, case.task.seeds)
+    planned = [(case.task, case.jobs(1, case.task.seeds)) for case in cases]
+    launch([job for _, jobs in planned for job in jobs], runner)
+    for task, jobs in planned:
         if not all(job.is_done() for job in jobs):
             failed.append(task.name)
             continue

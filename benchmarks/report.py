@@ -16,7 +16,7 @@ from .stats import FEWEST_FOR_INTERVAL, FEWEST_TO_TRUST, binned, bootstrap_inter
 from .tables import figure, markdown_table
 
 # Runs that differ only in these are seeds of one experiment.
-NOT_SETTINGS = {"script", "versions", "env_id", "env_kwargs", "seed", "total_timesteps", "device", "num_threads",
+NOT_SETTINGS = {"script", "file", "versions", "env_kwargs", "seed", "total_timesteps", "device", "num_threads",
                 "async_envs", "run_dir", "eval_every", "eval_episodes", "checkpoint_every", "stop_return", "resume"}
 CURVES = {"eval": ("eval/return", "Greedy return"), "training": ("charts/episodic_return", "Training return")}
 
@@ -25,7 +25,7 @@ Groups = dict[str, dict[str, list[SavedRun]]]  # by task, then by label
 
 def task_of(run: SavedRun) -> str:
     options = ", ".join(f"{name}={value}" for name, value in (run.config.get("env_kwargs") or {}).items())
-    return Path(run.config.get("env_id") or run.name).name + (f" ({options})" if options else "")
+    return (run.config.get("env_id") or run.name).rpartition(":")[2] + (f" ({options})" if options else "")
 
 
 def label_of(run: SavedRun, namesakes: list[SavedRun]) -> str:
@@ -47,10 +47,13 @@ def group_runs(runs: list[SavedRun]) -> Groups:
         alike[task_of(run), label_of(run, namesakes)].append(run)
     groups: Groups = defaultdict(lambda: defaultdict(list))
     for (task, label), members in alike.items():
-        # The same seeds in two named folders are two experiments, such as before and after an edit.
-        split = has_repeated_seed(members) and len({run.root for run in members}) > 1
-        for run in members:
-            groups[task][f"{label} in {run.root}" if split else label].append(run)
+        # The same seeds in two folders are two experiments, such as before and after an edit.
+        homes = [run.root for run in members]
+        if len(set(homes)) == 1:
+            homes = [run.folder.parent for run in members]
+        split = has_repeated_seed(members) and len(set(homes)) > 1
+        for run, home in zip(members, homes, strict=True):
+            groups[task][f"{label} in {home}" if split else label].append(run)
     return groups
 
 

@@ -59,7 +59,7 @@ class SavedRun:
 
     @property
     def name(self) -> str:
-        return self.job.get("label") or self.config["script"]
+        return self.job.get("label") or Path(self.config.get("file") or self.config["script"]).stem
 
     @property
     def final_return(self) -> float | None:

@@ -18,13 +18,14 @@ def all_scripts() -> list[Path]:
 
 
 def find_script(name: str) -> Path:
-    """A script's name, or the path of a copy. `vpg.py` means the file here if there is one; `vpg` never does."""
+    """A built-in script's name, or the path of a .py file. A missing file never stands for the built-in one."""
+    ours = {path.stem: path for path in all_scripts()}
+    if name in ours:
+        return ours[name]
     if name.endswith(".py") and Path(name).is_file():
         return Path(name).resolve()
-    ours = {path.stem: path for path in all_scripts()}
-    if name.removesuffix(".py") in ours:
-        return ours[name.removesuffix(".py")]
-    raise HarnessError(f"There is no script {name}. Give the path of a .py file, or one of: {', '.join(ours)}.")
+    raise HarnessError(f"There is no {'file' if name.endswith('.py') else 'script'} {name}. "
+                       f"Give the path of a .py file, or one of: {', '.join(ours)}.")
 
 
 def load_script(path: Path) -> ModuleType:
@@ -45,7 +46,10 @@ def load_script(path: Path) -> ModuleType:
 
 
 def default_flags(module: ModuleType) -> dict[str, Any]:
-    return dataclasses.asdict(module.Args())
+    try:
+        return dataclasses.asdict(module.Args())
+    except TypeError as error:
+        raise HarnessError(f"Args in {module.__file__} must be a dataclass with defaults: {error}") from error
 
 
 def algorithm_of(path: Path) -> str:

@@ -20,7 +20,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from .errors import HarnessError
-from .scripts import algorithm_of, load_script
+from .scripts import algorithm_of, all_scripts, load_script
 from .tasks import RESULTS, commit, hardware
 
 
@@ -90,7 +90,7 @@ def measure_speed(scripts: list[Path], repeats: int, keep: bool) -> None:
     matched = {script: name for script in scripts if (name := algorithm_of(script)) in MATCHES}
     if not matched:
         raise HarnessError(f"Stable-Baselines3 has counterparts only for: {', '.join(MATCHES)}.")
-    if keep and set(matched.values()) != set(MATCHES):
+    if keep and scripts != all_scripts():
         raise HarnessError("--record replaces all the recorded speeds, so name no scripts with it.")
     rows = {}
     for script, name in matched.items():

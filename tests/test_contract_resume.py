@@ -45,6 +45,11 @@ def test_resume_trains_on_with_a_raised_budget(script):
     assert list(steps) == [32, 64, 96, 128] and checkpoint("run/best.pt")["eval_return"] == pytest.approx(max(returns))
 
 
+def test_resume_evaluates_again_for_another_number_of_episodes(script):
+    script.tiny_run()
+    assert len(script.train(script.Args(resume="run", eval_episodes=3))["eval_returns"]) == 3
+
+
 def test_a_budget_equal_to_the_default_counts_as_given(script):
     script.tiny_run(eval_every=32, stop_return=-100.0)
     script.train(script.Args(resume="run", total_timesteps=script.defaults["total_timesteps"]))

@@ -43,7 +43,7 @@ def test_a_scripts_page_names_only_what_the_script_has(script):
     text, source = (ROOT / f"docs/algorithms/{script.name}.md").read_text(), script.path.read_text()
     assert flags_in(text) <= flags_in(script.cli("--help").out)
     names = re.findall(r"`(?:losses/)?(\w+)`", text)
-    assert [name for name in names if not re.search(rf"\b{name}\b", source)] in ([], ["enable_grad"])
+    assert not [name for name in names if not re.search(rf"\b{name}\b", source)]
     assert f"docs/algorithms/{script.name}.md" in (ROOT / "README.md").read_text()
 
 

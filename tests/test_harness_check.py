@@ -5,15 +5,16 @@ from pathlib import Path
 import pytest
 from harness import edited_copy, plainrl
 
-NO_GRAD_IN_A2C = """with torch.no_grad():
-                advantages = generalized_advantages("""
+from benchmarks.probes import EXPERIMENTS
+
+TD_TARGET = "rollout.reward + args.gamma * (1 - rollout.terminated) * agent.state_values(rollout.next_obs)"
 # Script, text, its faulty replacement, the experiment that fails, and words of the diagnosis.
 FAULTS = [
     ("vpg", "-(advantage * log_prob)", "(advantage * log_prob)", "discrete-choice", "flipped"),
     ("vpg", "reward[t] + gamma * (1 - terminated[t]) * later", "reward[t] + gamma * later", "discounting",
      "termination is ignored"),
     ("a2c", "(advantage * log_prob)", "(advantage.view(-1, 1) * log_prob.view(-1))", "credit", "broadcasts"),
-    ("a2c", NO_GRAD_IN_A2C, NO_GRAD_IN_A2C.replace("no_grad", "enable_grad"), "fixed-targets", "no gradient flows"),
+    ("a2c", "mse_loss(values, returns)", f"mse_loss(values, {TD_TARGET})", "fixed-targets", "flows into"),
     ("a2c_icm", "agent.state_values(rollout.next_obs)", "values", "discounting", "does not flow back"),
     ("a2c_icm", "rewards = rollout.reward + curiosity_reward", "rewards = curiosity_reward", "discounting",
      "learns nothing"),
@@ -59,9 +60,12 @@ def test_every_script_passes(script):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "old", "new", "experiment", "words"), FAULTS, ids=[f"{f[0]}-{f[4]}" for f in FAULTS])
 def test_a_planted_fault_is_diagnosed(name, old, new, experiment, words):
-    code, out, _ = plainrl("check", edited_copy(name, old, new), "--only", experiment)
-    print(out)
-    assert code == 1 and words in out
+    """The experiments that this one builds on run too: if one of them failed, a user would never see this diagnosis."""
+    wanted = {experiment.replace("-", "_")}
+    for step in reversed(EXPERIMENTS):
+        wanted |= {need.__name__ for need in step.needs if step.run.__name__ in wanted}
+    code, out, _ = plainrl("check", edited_copy(name, old, new), "--only", *(x.replace("_", "-") for x in wanted))
+    assert code == 1 and words in out, out
 
 
 def test_a_crash_is_located_and_what_builds_on_it_is_skipped():
@@ -70,11 +74,17 @@ def test_a_crash_is_located_and_what_builds_on_it_is_skipped():
     assert code == 1 and "AttributeError at line" in out and "in rewards_to_go" in out and "skip time limits" in out
 
 
-@pytest.mark.parametrize(("source", "words"), [("def train(:", "SyntaxError"), ("x = 1", "defines no Args")])
+@pytest.mark.parametrize(("source", "words"), [("def train(:", "SyntaxError"), ("x = 1", "defines no Args"),
+                                               ("Args = train = load_agent = abs", "dataclass with defaults")])
 def test_a_file_that_is_no_script(source, words):
     Path("mine.py").write_text(source)
     code, _, err = plainrl("check", "mine.py")
     assert code == 2 and words in err
+
+
+def test_a_missing_copy_is_not_taken_for_the_built_in_script():
+    code, _, err = plainrl("check", "a2c.py")
+    assert code == 2 and "no file a2c.py" in err
 
 
 def test_unknown_and_unsuitable_experiments():

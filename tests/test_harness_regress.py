@@ -34,14 +34,15 @@ def test_marks():
 
 def test_floors_by_hand():
     flat = [(STEPS, np.full(9, level)) for level in (96.0, 104.0)]
-    assert regress.floors(flat, 900, mark=10) == pytest.approx([96 - 4] * 3)
-    assert regress.floors(flat, 900, mark=-200) == pytest.approx([96 - 20] * 3)
+    assert regress.floors(flat, 900, mark=10) == pytest.approx([96 - 4] * 4)
+    assert regress.floors(flat, 900, mark=-200) == pytest.approx([96 - 20] * 4)
 
 
 @pytest.mark.parametrize(("returns", "stages"), [
     ([20, 60, 100, 100, 100, 100, 100, 100, 100], []), ([100] * 9, []),
     ([0, 0, 0, 0, 50, 100, 100, 100, 100], ["first", "middle"]),
-    ([20, 60, 100, 100, 0, 100, 100, 100, 100], ["middle"]), ([20, 60, 100, 100, 100, 100, 100, 50, 0], ["last"])])
+    ([20, 60, 100, 100, 0, 100, 100, 100, 100], ["middle"]), ([20, 60, 100, 100, 100, 100, 100, 100, 70], ["final"]),
+    ([20, 60, 100, 100, 100, 100, 100, 50, 100], ["last"])])
 def test_the_whole_curve_counts_and_not_only_its_end(monkeypatch, returns, stages):
     recorded = [(STEPS, np.array([20, 60, *[100] * 7]) + shift) for shift in (-2, 0, 2)]
     monkeypatch.setattr(tasks.Task, "recorded_curves", lambda task: recorded)
@@ -62,4 +63,8 @@ def test_record_then_regress_a_sound_script_and_a_broken_copy(monkeypatch):
     broken = edited_copy("a2c", "-(advantage * log_prob)", "(advantage * log_prob)").rename("renamed.py")
     code, out, _ = plainrl("regress", broken, "--out", "broken")
     assert code == 1 and "last third" in out and len(list(Path("broken/toy").iterdir())) == 3
+    assert "another version" in plainrl("regress", broken, "--out", "recording").err
+    assert "takes no copy" in plainrl("regress", broken, "--record").err
+    monkeypatch.setattr(regress, "read_tasks", lambda: [dataclasses.replace(task, mark=99)])
+    assert "miss the task's mark" in plainrl("regress", "a2c", "--full", "--out", "recording").out
     assert "no task other" in plainrl("regress", "--task", "other").err

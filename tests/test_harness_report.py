@@ -51,8 +51,16 @@ def test_the_same_seeds_in_two_folders_are_two_experiments():
     write_run("before/1", [1, 2]), write_run("after/1", [1, 3]), write_run("more/2", [1, 4], seed=2)
     plainrl("report", "before", "after")
     assert [table("before")[f"vpg in {folder}"]["mean"] for folder in ("before", "after")] == ["2.0", "3.0"]
+    plainrl("report", ".", "--out", "all/report")
+    assert table("all")["vpg in after"]["mean"] == "3.0"
     plainrl("report", "before", "more")
     assert table("before")["vpg"]["seeds"] == "2"
+
+
+def test_a_renamed_copy_is_not_a_seed_of_its_original():
+    write_run("out/1", [1, 2], file="vpg.py"), write_run("out/2", [1, 3], seed=2, file="mine.py")
+    plainrl("report", "out")
+    assert set(table()) == {"vpg", "mine"}
 
 
 def test_training_returns_stand_in_for_missing_evaluations():

@@ -34,7 +34,7 @@ def test_copy_overwrites_nothing():
     assert plainrl("copy", "dqn", "mine").code == 0
     assert Path("mine/dqn.py").read_bytes() == find_script("dqn").read_bytes()
     Path("mine/dqn.py").write_text("edited")
-    code, _, err = plainrl("copy", "dqn.py", "mine")
+    code, _, err = plainrl("copy", "dqn", "mine")
     assert code == 2 and "exists" in err and Path("mine/dqn.py").read_text() == "edited"
 
 
@@ -55,6 +55,10 @@ def test_grid_values():
     assert second.flags[:3] == ["--hidden-sizes", "4", "--no-anneal-lr"]
 
 
+def test_a_repeated_grid_flag_keeps_all_its_values():
+    assert parse_grid(["gamma=0.9", "gamma=0.5"]) == {"gamma": ["0.9", "0.5"]}
+
+
 def test_a_sweep_runs_every_combination_then_skips_or_extends_them():
     mine = edited_copy("vpg", "standardize(advantages)", "advantages", "mine")
     command = ["run", "vpg", mine, "--env-id", "CartPole-v1", "Pendulum-v1", "--seeds", "1", "--first-seed", "4",
@@ -71,6 +75,8 @@ def test_a_sweep_runs_every_combination_then_skips_or_extends_them():
     code, _, err = plainrl(*command[:-2])
     assert code == 2 and "was started with --total-timesteps" in err
     assert "mine/vpg gamma=0.5" in plainrl("report", "out").out
+    mine.write_text(mine.read_text() + "# edited\n")
+    assert "another version of vpg.py" in plainrl(*command).err
 
 
 def test_a_failed_run_is_reported_and_does_not_stop_the_others():
