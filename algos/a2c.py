@@ -37,7 +37,7 @@ import time
 import warnings
 import zipfile
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from importlib.metadata import version
 from itertools import pairwise
@@ -50,8 +50,9 @@ import torch
 import tyro
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor, nn
-from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 
@@ -76,6 +77,13 @@ def policy_gradient_loss(log_prob: Tensor, advantage: Tensor) -> Tensor:
 def gaussian_log_prob(z: Tensor, log_std: Tensor) -> Tensor:
     """log N(a; μ, σ) = Σ_i -z_i²/2 - log σ_i - log √(2π), where z = (a - μ) / σ. Sums over the last axis."""
     return (-0.5 * z.square() - log_std - 0.5 * math.log(2 * math.pi)).sum(dim=-1)
+
+
+def clip_gradient(parameters: Iterable[Tensor], max_norm: float) -> None:
+    """g ← g min(1, max_norm / ‖g‖), for the gradient g of all the parameters together."""
+    grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
+    torch._foreach_mul_(grads, (max_norm / (norm + 1e-6)).clamp(max=1))
 
 
 # Kinds of flag. A value outside the range is refused.
@@ -287,7 +295,7 @@ def train(args: Args) -> dict[str, Any]:
             optimizer.zero_grad()
             loss.backward()
             for network in (agent.actor, agent.critic):  # apart, or large rewards would shrink the actor's share
-                nn.utils.clip_grad_norm_(network.parameters(), args.max_grad_norm)
+                clip_gradient(network.parameters(), args.max_grad_norm)
             optimizer.step()
 
             run.log({"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy.mean()})
@@ -329,7 +337,8 @@ def scale_to_bounds(space: spaces.Box, action: Tensor) -> np.ndarray:
     """Maps [batch, actions] from [-1, 1] onto the environment's bounds, and clips what falls outside."""
     unit = action.cpu().numpy().reshape(-1, *space.shape)
     scaled = (1 - unit) / 2 * space.low + (1 + unit) / 2 * space.high
-    return (scaled if space.dtype.kind == "f" else scaled.round()).clip(space.low, space.high).astype(space.dtype)
+    clipped = np.minimum(np.maximum(scaled, space.low), space.high)
+    return (clipped if space.dtype.kind == "f" else clipped.round()).astype(space.dtype)
 
 
 # ── Environments
@@ -345,7 +354,7 @@ def require(condition: object, complaint: str) -> None:
 
 
 def require_finite(name: str, values: Any, step: int) -> None:
-    if not np.isfinite(values).all():
+    if np.count_nonzero(~np.isfinite(values)):  # quicker than .all() on small arrays
         raise FloatingPointError(f"The {name} is not finite at step {step}.")
 
 
@@ -420,7 +429,8 @@ class Envs:
     def step(self, action: Tensor) -> Transitions:
         run, obs = self.run, self.obs
         run.obey_signals(patience=2.0)
-        require_finite("policy's action", action.cpu().numpy(), run.steps)
+        if action.is_floating_point():
+            require_finite("policy's action", action.cpu().numpy(), run.steps)
         results = [env.step(a) for env, a in zip(self.envs, run.agent.env_actions(action), strict=True)]
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         run.steps += len(self.envs)
@@ -428,13 +438,13 @@ class Envs:
         outcome = np.array([reward, terminated, truncated], np.float32)
         require_finite("reward", outcome, run.steps)
         next_obs = self.observe(observations)
-        self.obs, self.infos = next_obs.clone(), list(infos)
+        self.obs, self.infos = next_obs, list(infos)
         self.returns += reward
         self.lengths += 1
         for i, env in enumerate(self.envs):
             if terminated[i] or truncated[i]:
                 run.log_episode(self.returns[i], self.lengths[i])
-                first_obs, self.infos[i] = env.reset()
+                self.obs, (first_obs, self.infos[i]) = self.obs.clone(), env.reset()  # next_obs keeps the last one
                 self.obs[i], self.returns[i], self.lengths[i] = self.observe([first_obs])[0], 0, 0
         paid, *end_flags = torch.from_numpy(outcome).to(run.device).unbind()
         return Transitions(obs, action, paid, next_obs, *end_flags)
@@ -658,7 +668,9 @@ class Run:
                 with contextlib.suppress(ValueError):  # only the main thread can catch signals
                     cleanup.callback(signal.signal, number, signal.signal(number, self.note_signal))
             self.open_folder(cleanup)
-            self.writer = cleanup.enter_context(SummaryWriter(self.folder, purge_step=self.steps + 1, flush_secs=10))
+            self.events = cleanup.enter_context((self.folder / f"events.out.tfevents.{time.time_ns()}").open("wb"))
+            self.write_event(file_version="brain.Event:2")
+            self.write_event(step=self.steps + 1, session_log={"status": "START"})  # voids a killed run's later logs
             self.bar = cleanup.enter_context(tqdm(total=args.total_timesteps, initial=self.steps, disable=None,
                                                   unit="step", unit_scale=True, leave=False))
             self.started_at = time.monotonic() - self.saved.get("train_seconds", 0.0)
@@ -732,13 +744,20 @@ class Run:
             raise FloatingPointError(f"The loss is not finite at step {self.steps}: {', '.join(broken)}.")
         if values and self.steps >= self.next_log_step:
             self.next_log_step = self.steps + 1000
-            for name, value in values.items():
-                self.writer.add_scalar(f"losses/{name}", value, self.steps)
-            self.writer.add_scalar("charts/SPS", self.steps / self.train_seconds(), self.steps)
+            self.write_scalars({f"losses/{name}": value for name, value in values.items()}
+                               | {"charts/SPS": self.steps / self.train_seconds()})
+            self.events.flush()
+
+    def write_scalars(self, scalars: dict[str, float]) -> None:
+        """For TensorBoard. Its SummaryWriter would cost as much for each episode as a dozen CartPole steps."""
+        values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
+        self.write_event(step=self.steps, summary={"value": values})
+
+    def write_event(self, **content: Any) -> None:
+        RecordWriter(self.events).write(Event(wall_time=time.time(), **content).SerializeToString())
 
     def log_episode(self, episode_return: float, length: int) -> None:
-        self.writer.add_scalar("charts/episodic_return", episode_return, self.steps)
-        self.writer.add_scalar("charts/episodic_length", length, self.steps)
+        self.write_scalars({"charts/episodic_return": episode_return, "charts/episodic_length": length})
         self.recent_returns.append(episode_return)
         self.bar.set_postfix_str(f"return {sum(self.recent_returns) / len(self.recent_returns):.1f}", refresh=False)
 
@@ -756,8 +775,7 @@ class Run:
             set_random_states(states, self.device)
             self.started_at += time.monotonic() - began
         self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
-        self.writer.add_scalar("eval/return", mean, self.steps)
-        self.writer.add_scalar("eval/train_seconds", self.train_seconds(), self.steps)
+        self.write_scalars({"eval/return": mean, "eval/train_seconds": self.train_seconds()})
         self.report(f"  greedy return {mean:8.1f}")
         if mean >= self.best_return:
             self.best_return = mean
@@ -776,7 +794,7 @@ class Run:
                  "random_states": random_states(self.device)}
         parts = {name: part.state_dict() for name, part in self.parts.items()}
         write_atomically(self.folder / "checkpoint.pt", self.snapshot() | state | parts)
-        self.writer.flush()
+        self.events.flush()
         self.saved_at = time.monotonic()
 
     def note_signal(self, number: int, _frame: object) -> None:

@@ -43,7 +43,7 @@ def start_script(script: Path, arguments: list[str], log: Path) -> Any:
     can_fork = "forkserver" in multiprocessing.get_all_start_methods()
     context: Any = multiprocessing.get_context("forkserver" if can_fork else "spawn")
     if can_fork:
-        context.set_forkserver_preload(["torch", "torch._dynamo", "torch.utils.tensorboard", "gymnasium", "tyro"])
+        context.set_forkserver_preload(["torch", "torch._dynamo", "gymnasium", "tyro"])
     process = context.Process(target=run_as_main, args=(script, arguments, log))
     process.start()
     return process

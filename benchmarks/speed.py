@@ -1,6 +1,7 @@
 """Steps per second beside Stable-Baselines3, with equal hyperparameters, one thread each, in turn."""
 
 import contextlib
+import copy
 import io
 import json
 import statistics
@@ -79,7 +80,7 @@ def our_speed(script: Path, match: Match, seed: int) -> float:
 def peer_speed(match: Match, seed: int) -> float:
     envs: VecEnv = make_vec_env(match.env_id, match.ours["num_envs"], seed=seed)
     model = match.peer("MlpPolicy", VecNormalize(envs) if match.normalized else envs, seed=seed, device="cpu",
-                       **match.theirs)
+                       **copy.deepcopy(match.theirs))  # the peer edits its policy_kwargs
     began = time.monotonic()
     model.learn(match.steps)
     return model.num_timesteps / (time.monotonic() - began)

@@ -62,6 +62,14 @@ def test_rewards_to_go_are_advantages_with_lambda_one_plus_values(seed, gamma):
                  vpg.generalized_advantages(reward, value, next_value, terminated, truncated, gamma, 1.0) + value)
 
 
+def test_clip_gradient():
+    a, b = nn.Parameter(torch.zeros(1)), nn.Parameter(torch.zeros(1))
+    a.grad, b.grad = tensor([3.0]), tensor([4.0])
+    for max_norm, expected in ((10, [3, 4]), (1, [0.6, 0.8])):
+        ppo_discrete.clip_gradient([a, b], max_norm)
+        assert [a.grad.item(), b.grad.item()] == pytest.approx(expected)
+
+
 def test_standardize():
     assert_close(vpg.standardize(tensor([1.0, 5.0])), tensor([-1.0, 1.0]))
     assert vpg.standardize(tensor([3.0])) == 0

@@ -51,7 +51,7 @@ def test_imports_only_the_libraries_that_it_declares(script):
     declared = {re.match(r"\w+", requirement)[0] for requirement in metadata["dependencies"]}
     imported = {(getattr(node, "module", None) or node.names[0].name).split(".")[0]
                 for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Import | ast.ImportFrom)}
-    assert imported - sys.stdlib_module_names == declared - {"tensorboard"}  # which torch imports
+    assert imported - sys.stdlib_module_names == declared
 
 
 def test_carries_nothing_that_it_does_not_use(script):
