@@ -217,7 +217,10 @@ class MaskedPolicy(nn.Module):
         return torch.from_numpy(legal).to(device)
 
     def forward(self, obs: Tensor, legal: Tensor) -> Tensor:
-        return self.logits(obs).view_as(legal).masked_fill(~legal, -1e30)  # not -inf, which makes the entropy NaN
+        x = obs
+        for layer in self.logits:  # as self.logits(obs), less the hook checks that cost as much as a small layer
+            x = layer.forward(x)
+        return x.view_as(legal).masked_fill(~legal, -1e30)  # not -inf, which makes the entropy NaN
 
     def sample(self, obs: Tensor, legal: Tensor) -> Tensor:
         """The Gumbel-max trick: argmax(logits - log E) with E ~ Exp(1) is a draw from the softmax."""

@@ -45,8 +45,8 @@ def speeds() -> str:
     record = read_json(RESULTS / "speed.json")
     rows = [{"Script": f"`{name}`", "Environment": row["env_id"], "Settings": row["settings"],
              "PlainRL": f"{row['ours']:,}", "SB3": f"{row['peer']:,}",
-             "Ratio (range)": f"**{statistics.median(row['ratios']):.2f}** "
-                              f"({min(row['ratios']):.2f} to {max(row['ratios']):.2f})"}
+             "Turns": len(row["ratios"]), "Ratio (range)": f"**{statistics.median(row['ratios']):.2f}** "
+             f"({min(row['ratios']):.2f} to {max(row['ratios']):.2f})"}
             for name, row in record["scripts"].items()]
     return f"{markdown_table(rows)}\n\n{provenance([record])}"
 

@@ -21,6 +21,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from .errors import HarnessError
+from .jobs import read_json
 from .scripts import algorithm_of, all_scripts, load_script
 from .tasks import RESULTS, commit, hardware
 
@@ -91,18 +92,20 @@ def measure_speed(scripts: list[Path], repeats: int, keep: bool) -> None:
     matched = {script: name for script in scripts if (name := algorithm_of(script)) in MATCHES}
     if not matched:
         raise HarnessError(f"Stable-Baselines3 has counterparts only for: {', '.join(MATCHES)}.")
-    if keep and scripts != all_scripts():
-        raise HarnessError("--record replaces all the recorded speeds, so name no scripts with it.")
+    if keep and not set(scripts) <= set(all_scripts()):
+        raise HarnessError("--record replaces the built-in scripts' speeds, so it takes no copy.")
     rows = {}
     for script, name in matched.items():
         match = MATCHES[name]
         pairs = [(our_speed(script, match, seed), peer_speed(match, seed)) for seed in range(1, repeats + 1)]
         ours, theirs = (round(statistics.median(side)) for side in zip(*pairs, strict=True))
         ratios = sorted(round(mine / peers, 2) for mine, peers in pairs)
-        rows[name] = {"env_id": match.env_id, "settings": match.summary, "ours": ours, "peer": theirs, "ratios": ratios}
+        rows[name] = {"env_id": match.env_id, "settings": match.summary, "ours": ours, "peer": theirs, "ratios": ratios,
+                      "commit": commit()}
         print(f"{name:<16}{match.env_id:<16}{ours:>6} against {theirs:>6} steps/s: {statistics.median(ratios):.2f} "
               f"times ({ratios[0]:.2f} to {ratios[-1]:.2f})", flush=True)
     if keep:
         versions = {name: version(name) for name in ("torch", "gymnasium", "stable-baselines3", "sb3-contrib")}
-        content = {"commit": commit(), "hardware": hardware(), "versions": versions, "scripts": rows}
+        earlier = read_json(RESULTS / "speed.json").get("scripts", {})
+        content = {"hardware": hardware(), "versions": versions, "scripts": earlier | rows}
         (RESULTS / "speed.json").write_text(json.dumps(content, indent=2) + "\n")
