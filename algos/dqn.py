@@ -225,8 +225,8 @@ class Agent(nn.Module):
         self.q = relu_mlp(spaces.flatdim(observation_space), args.hidden_sizes, int(action_space.n))
         self.epsilon = args.end_e
 
-    def env_actions(self, action: Tensor) -> np.ndarray:
-        return (action.cpu().numpy() + self.action_space.start).astype(self.action_space.dtype)
+    def env_actions(self, action: Tensor) -> Any:
+        return [choice + int(self.action_space.start) for choice in action.tolist()]
 
     @torch.inference_mode()
     def act(self, obs: Any, greedy: bool = True) -> Any:
@@ -337,7 +337,7 @@ def require(condition: object, complaint: str) -> None:
 
 
 def require_finite(name: str, values: Any, step: int) -> None:
-    if np.count_nonzero(~np.isfinite(values)):  # quicker than .all() on small arrays
+    if 0 in np.isfinite(values).tobytes():  # as `not all()`, and several times quicker on small arrays
         raise FloatingPointError(f"The {name} is not finite at step {step}.")
 
 

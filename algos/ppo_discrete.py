@@ -204,12 +204,14 @@ class MaskedPolicy(nn.Module):
         super().__init__()
         self.choice_exists = np.arange(choices.max()) < choices[:, None]  # [parts, widest]: narrow parts are padded
         self.logits = tanh_mlp(inputs, hidden_sizes, self.choice_exists.size, output_gain=0.01)
+        self.forbidden_logit = torch.tensor(-1e30)  # not -inf, which makes the entropy NaN
 
     def legal_choices(self, masks: Sequence[Any], device: torch.device) -> Tensor:
         """Booleans [batch, parts, widest] from action masks: each one flat array, a tuple of parts, or None."""
         legal = self.choice_exists[None].repeat(len(masks), axis=0)
-        for row, mask in zip(legal, masks, strict=True):
+        for i, mask in enumerate(masks):
             if mask is not None:
+                row = legal[i]
                 flat, size = np.hstack(mask) if isinstance(mask, tuple | list) else mask.ravel(), row.sum()
                 require(len(flat) == size, f"The action mask has {len(flat)} entries, for {size} choices.")
                 row[self.choice_exists] = flat
@@ -220,7 +222,7 @@ class MaskedPolicy(nn.Module):
         x = obs
         for layer in self.logits:  # as self.logits(obs), less the hook checks that cost as much as a small layer
             x = layer.forward(x)
-        return x.view_as(legal).masked_fill(~legal, -1e30)  # not -inf, which makes the entropy NaN
+        return torch.where(legal, x.view_as(legal), self.forbidden_logit)
 
     def sample(self, obs: Tensor, legal: Tensor) -> Tensor:
         """The Gumbel-max trick: argmax(logits - log E) with E ~ Exp(1) is a draw from the softmax."""
@@ -245,8 +247,10 @@ class Agent(nn.Module):
     def state_values(self, obs: Tensor) -> Tensor:
         return self.critic(obs).squeeze(-1)
 
-    def env_actions(self, action: Tensor) -> np.ndarray:
+    def env_actions(self, action: Tensor) -> Any:
         space = self.action_space
+        if isinstance(space, spaces.Discrete):
+            return [choice + int(space.start) for (choice,) in action.tolist()]
         return (action.cpu().numpy().reshape(-1, *space.shape) + space.start).astype(space.dtype)
 
     @torch.inference_mode()
@@ -419,7 +423,7 @@ def require(condition: object, complaint: str) -> None:
 
 
 def require_finite(name: str, values: Any, step: int) -> None:
-    if np.count_nonzero(~np.isfinite(values)):  # quicker than .all() on small arrays
+    if 0 in np.isfinite(values).tobytes():  # as `not all()`, and several times quicker on small arrays
         raise FloatingPointError(f"The {name} is not finite at step {step}.")
 
 

@@ -337,11 +337,11 @@ class Agent(nn.Module):
     def state_values(self, state: Tensor) -> Tensor:
         return self.critic(self.memory.output(state)).squeeze(-1)
 
-    def env_actions(self, action: Tensor) -> np.ndarray:
+    def env_actions(self, action: Tensor) -> Any:
         space = self.action_space
         if isinstance(space, spaces.Box):
             return scale_to_bounds(space, action)
-        return (action.cpu().numpy() + space.start).astype(space.dtype)
+        return [choice + int(space.start) for choice in action.tolist()]
 
     def reset(self) -> None:
         """Forgets the episode that `act` was playing. Call it before each new one."""
@@ -520,7 +520,7 @@ def require(condition: object, complaint: str) -> None:
 
 
 def require_finite(name: str, values: Any, step: int) -> None:
-    if np.count_nonzero(~np.isfinite(values)):  # quicker than .all() on small arrays
+    if 0 in np.isfinite(values).tobytes():  # as `not all()`, and several times quicker on small arrays
         raise FloatingPointError(f"The {name} is not finite at step {step}.")
 
 
