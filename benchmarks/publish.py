@@ -54,7 +54,8 @@ def speeds() -> str:
 def refreshed(page: Path) -> str:
     """The page, with each block between `<!-- NAME -->` and `<!-- end -->` written anew."""
     blocks = {"scores": scores, "speeds": speeds}
-    return re.sub(r"(<!-- (\w+) -->\n).*?(?=<!-- end -->)", lambda found: f"{found[1]}\n{blocks[found[2]]()}\n\n",
+    return re.sub(r"<!-- (\w+) -->.*?(<!-- end -->)",
+                  lambda found: f"<!-- {found[1]} -->\n\n{blocks[found[1]]()}\n\n{found[2]}",
                   page.read_text(encoding="utf-8"), flags=re.DOTALL)
 
 
