@@ -60,10 +60,11 @@ def refreshed(page: Path) -> str:
 
 
 def plot_script(script: str, tasks: list[Task]) -> None:
-    """One panel for each environment of the script's tasks, with every task on that environment by way of a control."""
-    panels = []
-    for name in dict.fromkeys(env_name(task) for task in tasks if task.script == script):
-        shown = [task for task in tasks if env_name(task) == name and (task.script == script or task.reaching)]
+    """One panel for each environment of the script's tasks, with the controls: tasks that are meant to fail there."""
+    panels, controls = [], [task for task in tasks if task.reaching and task.reaching[0] == 0]
+    own = [task for task in tasks if task.script == script and task not in controls]
+    for name in dict.fromkeys(map(env_name, own)):
+        shown = [task for task in own + controls if env_name(task) == name]
         published = {f"published: {text}": float(text.split()[0]) for task in shown if (text := task.published)}
         panels.append(Panel(name, "Greedy return", {task.name: task.recorded_curves() for task in shown}, published))
     plot_panels(panels, "Environment steps", DOCS / "images" / f"{script}.png", dpi=110)
