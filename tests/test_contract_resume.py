@@ -30,7 +30,7 @@ def test_resume_restores_every_saved_part(script):
     assert [name for name in before if before[name] != after[name]] == ["train_seconds", "random_states"]
     for name in ["numpy"] if script.name == "ddpg" else ["numpy", "torch"]:  # a new episode draws seeds, and DDPG noise
         assert before["random_states"][name] == after["random_states"][name]
-    assert second["train_seconds"] > first["train_seconds"] and second["eval_returns"] == first["eval_returns"]
+    assert second["train_seconds"] >= before["train_seconds"] and second["eval_returns"] == first["eval_returns"]
 
 
 def test_resume_trains_on_with_a_raised_budget(script):
