@@ -192,7 +192,8 @@ class Experiment:
 LEARNS = (discounting, discrete_choice, continuous_choice)
 EXPERIMENTS = (
     Experiment(bookkeeping),
-    Experiment(discounting),
+    Experiment(forgetting, lambda subject: subject.remembers),
+    Experiment(discounting, needs=(forgetting,)),
     Experiment(time_limits, needs=(discounting,)),
     Experiment(fixed_targets, needs=(discounting,)),
     Experiment(discrete_choice, lambda subject: "discrete" in subject.kinds),
@@ -206,5 +207,4 @@ EXPERIMENTS = (
     Experiment(saved_normalizer, lambda subject: subject.has("norm_obs"), LEARNS),
     Experiment(action_masks, lambda subject: subject.takes_masks),
     Experiment(memory, lambda subject: subject.remembers, LEARNS),
-    Experiment(forgetting, lambda subject: subject.remembers, (memory,)),
 )
