@@ -14,9 +14,9 @@ def launch(jobs: list[Job], runner: Runner) -> list[Job]:
     """Runs the jobs that are not done, and returns those that failed."""
     for job in jobs:
         job.refuse_dropped_flags()
-    todo, failed = [job for job in jobs if not job.is_done()], []
-    print(f"{len(todo)} to run, {len(jobs) - len(todo)} already done", flush=True)
-    endings = tqdm(runner(todo) if todo else [], total=len(todo), unit="run", disable=None, leave=False)
+    pending, failed = [job for job in jobs if not job.is_done()], []
+    print(f"{len(pending)} to run, {len(jobs) - len(pending)} already done", flush=True)
+    endings = tqdm(runner(pending) if pending else [], total=len(pending), unit="run", disable=None, leave=False)
     for number, (job, succeeded) in enumerate(endings, start=1):
         result = job.result()
         if succeeded and result.get("eval_returns"):
@@ -27,5 +27,5 @@ def launch(jobs: list[Job], runner: Runner) -> list[Job]:
             failed.append(job)
             news = f"FAILED: {job.failure()} (see {job.log})"
         with tqdm.external_write_mode():
-            print(f"[{number}/{len(todo)}] {'/'.join(job.folder.parts[-3:])}: {news}", flush=True)
+            print(f"[{number}/{len(pending)}] {'/'.join(job.folder.parts[-3:])}: {news}", flush=True)
     return failed
