@@ -36,7 +36,7 @@ import sys
 import time
 import warnings
 import zipfile
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from importlib.metadata import version
@@ -312,8 +312,12 @@ def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Spac
     require_one_rollout(args)
 
 
-def make_training_env(args: Args) -> Any:
-    return make_env(args)
+def make_env(args: Args, **options: Any) -> gym.Env:
+    return env_from_id(args, **options)
+
+
+def start_envs(run: "Run") -> "Envs":
+    return Envs(run, make_env)
 
 
 def episode_policy(agent: Agent) -> Callable[[Any, dict[str, Any]], Any]:
@@ -373,7 +377,7 @@ def import_file(file: Path) -> Any:
     return sys.modules[name]
 
 
-def make_env(args: Args, **options: Any) -> gym.Env:
+def env_from_id(args: Args, **options: Any) -> gym.Env:
     """Makes a registered id, module:Id, file.py:EnvClass, or an environment class defined in this script."""
     file, _, name = args.env_id.rpartition(":")
     if os.getcwd() not in sys.path:
@@ -415,7 +419,8 @@ def as_input(agent: Agent, obs: Any) -> Tensor:
 class Envs:
     """The training environments, stepped together and reset as they end. `obs` and `infos` are the current ones."""
 
-    def __init__(self, run: "Run", envs: list[Any]) -> None:
+    def __init__(self, run: Any, make: Callable[[Args], Any]) -> None:
+        envs = [run.cleanup.enter_context(contextlib.closing(make(run.args))) for _ in range(run.args.num_envs)]
         self.run, self.envs = run, envs
         self.returns, self.lengths = np.zeros(len(envs)), np.zeros(len(envs), int)
         obs, infos = zip(*[env.reset(seed=random.getrandbits(32)) for env in envs], strict=True)
@@ -443,7 +448,7 @@ class Envs:
         self.lengths += 1
         for i, env in enumerate(self.envs):
             if terminated[i] or truncated[i]:
-                run.log_episode(self.returns[i], self.lengths[i])
+                run.log_episode(self.returns[i], self.lengths[i], infos[i].get("episode_metrics", {}))
                 self.obs, (first_obs, self.infos[i]) = self.obs.clone(), env.reset()  # next_obs keeps the last one
                 self.obs[i], self.returns[i], self.lengths[i] = self.observe([first_obs])[0], 0, 0
         paid, *end_flags = torch.from_numpy(outcome).to(run.device).unbind()
@@ -492,7 +497,7 @@ def checked(args: Args) -> Args:
 def saved_args(checkpoint: dict[str, Any], **changes: Any) -> Args:
     known = {flag.name for flag in fields(Args)}
     flags = {name: value for name, value in checkpoint["args"].items() if name in known}
-    file = Path(checkpoint["home"], flags["env_id"].rpartition(":")[0])
+    file = Path(checkpoint["home"], flags.get("env_id", "").rpartition(":")[0])
     if file.is_file() and checkpoint["home"] != os.getcwd():  # the run's own file, not a namesake in this folder
         flags["env_id"] = f"{file}:{flags['env_id'].rpartition(':')[2]}"
     return Args(**flags | changes)
@@ -644,7 +649,7 @@ class Run:
         self.spaces = [describe_space(self.observation_space), describe_space(self.action_space)]
         self.steps: int = self.saved.get("steps", 0)
         self.eval_step: int = self.saved.get("eval_step", 0)
-        self.eval_returns: list[float] = self.saved.get("eval_returns", [])
+        self.eval_returns, self.metrics = self.saved.get("eval_returns", []), self.saved.get("metrics", {})
         best = self.folder / "best.pt"
         self.best_return = read_checkpoint(best)["eval_return"] if self.saved and best.exists() else -math.inf
         self.recent_returns: deque[float] = deque(maxlen=20)
@@ -653,17 +658,17 @@ class Run:
         torch.set_num_threads(args.num_threads)
 
     @contextlib.contextmanager
-    def training(self, agent: Agent, **parts: Any) -> Iterator[Envs]:
+    def training(self, agent: Agent, **parts: Any) -> Iterator[Any]:
         """Surrounds the loop. The agent and `parts` (anything with a state_dict) are saved, and restored on resume."""
         args, self.agent, self.parts = self.args, agent, {"agent": agent, **parts}
         with contextlib.ExitStack() as cleanup:
+            self.cleanup = cleanup
             cleanup.callback(torch.set_num_threads, self.previous_threads)
-            copies = [cleanup.enter_context(contextlib.closing(make_training_env(args))) for _ in range(args.num_envs)]
             if self.saved:
                 for name, part in self.parts.items():
                     restore(part, self.saved.pop(name, {}))
                 set_random_states(self.saved["random_states"], self.device)
-            envs = Envs(self, copies)
+            envs = start_envs(self)
             for number in (signal.SIGINT, signal.SIGTERM):
                 with contextlib.suppress(ValueError):  # only the main thread can catch signals
                     cleanup.callback(signal.signal, number, signal.signal(number, self.note_signal))
@@ -692,7 +697,7 @@ class Run:
             finally:
                 self.result = {"script": SCRIPT, "env_id": args.env_id, "seed": args.seed, "status": status,
                                "steps": self.steps, "train_seconds": self.train_seconds(),
-                               "eval_returns": self.eval_returns, "metrics": {}}
+                               "eval_returns": self.eval_returns, "metrics": self.metrics}
                 write_atomically(self.folder / "result.json", self.result)
                 tqdm.write(f"{status.capitalize()} at step {self.steps:,}, after {self.train_seconds():.1f} s of "
                            f"training. The run is in {self.folder}")
@@ -730,8 +735,8 @@ class Run:
         return not self.solved() and self.steps + steps <= self.args.total_timesteps
 
     def solved(self) -> bool:
-        goal = self.args.stop_return
-        return goal is not None and bool(self.eval_returns) and sum(self.eval_returns) / len(self.eval_returns) >= goal
+        goal, returns = self.args.stop_return, self.eval_returns or [-math.inf]
+        return self.metrics.get("solved") == 1 or (goal is not None and sum(returns) / len(returns) >= goal)
 
     def train_seconds(self) -> float:
         return time.monotonic() - self.started_at
@@ -744,20 +749,20 @@ class Run:
             raise FloatingPointError(f"The loss is not finite at step {self.steps}: {', '.join(broken)}.")
         if values and self.steps >= self.next_log_step:
             self.next_log_step = self.steps + 1000
-            self.write_scalars({f"losses/{name}": value for name, value in values.items()}
-                               | {"charts/SPS": self.steps / self.train_seconds()})
+            self.write_scalars(values, "losses/")
+            self.write_scalars({"charts/SPS": self.steps / self.train_seconds()})
             self.events.flush()
 
-    def write_scalars(self, scalars: dict[str, float]) -> None:
+    def write_scalars(self, scalars: dict[str, float], prefix: str = "") -> None:
         """For TensorBoard. Its SummaryWriter would cost as much for each episode as a dozen CartPole steps."""
-        values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
+        values = [{"tag": prefix + name, "simple_value": value} for name, value in scalars.items()]
         self.write_event(step=self.steps, summary={"value": values})
 
     def write_event(self, **content: Any) -> None:
         RecordWriter(self.events).write(Event(wall_time=time.time(), **content).SerializeToString())
 
-    def log_episode(self, episode_return: float, length: int) -> None:
-        self.write_scalars({"charts/episodic_return": episode_return, "charts/episodic_length": length})
+    def log_episode(self, episode_return: float, length: int, metrics: dict[str, float]) -> None:
+        self.write_scalars({"episodic_return": episode_return, "episodic_length": length} | metrics, "charts/")
         self.recent_returns.append(episode_return)
         self.bar.set_postfix_str(f"return {sum(self.recent_returns) / len(self.recent_returns):.1f}", refresh=False)
 
@@ -770,13 +775,13 @@ class Run:
     def evaluate(self) -> None:
         began, states = time.monotonic(), random_states(self.device)
         try:
-            self.eval_returns = evaluate(self.agent, self.args, self.steps, lambda env: self.obey_signals())
+            self.eval_returns, self.metrics = evaluate(self.agent, self.args, self.steps, lambda _: self.obey_signals())
         finally:
             set_random_states(states, self.device)
             self.started_at += time.monotonic() - began
         self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
-        self.write_scalars({"eval/return": mean, "eval/train_seconds": self.train_seconds()})
-        self.report(f"  greedy return {mean:8.1f}")
+        self.write_scalars({"return": mean, "train_seconds": self.train_seconds()} | self.metrics, "eval/")
+        self.report(f"  greedy return {mean:8.1f}{listed(self.metrics)}")
         if mean >= self.best_return:
             self.best_return = mean
             write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
@@ -791,7 +796,7 @@ class Run:
 
     def save(self) -> None:
         state = {"train_seconds": self.train_seconds(), "eval_step": self.eval_step, "eval_returns": self.eval_returns,
-                 "random_states": random_states(self.device)}
+                 "metrics": self.metrics, "random_states": random_states(self.device)}
         parts = {name: part.state_dict() for name, part in self.parts.items()}
         write_atomically(self.folder / "checkpoint.pt", self.snapshot() | state | parts)
         self.events.flush()
@@ -812,10 +817,10 @@ class Run:
 
 
 def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[gym.Env], Any] = lambda env: None,
-             **env_options: Any) -> list[float]:
-    """Greedy returns. Every evaluation of a run meets the same episodes, which training does not."""
+             **env_options: Any) -> tuple[list[float], dict[str, float]]:
+    """Greedy returns, and the means of any info["episode_metrics"]. Each evaluation meets the same unseen episodes."""
     seed_everything(args.seed + 2**31)
-    seeds, returns = [random.getrandbits(32) for _ in range(args.eval_episodes)], []
+    seeds, returns, metrics = [random.getrandbits(32) for _ in range(args.eval_episodes)], [], defaultdict(list)
     with make_env(args, **env_options) as env:
         cap = (env.spec and env.spec.max_episode_steps) or 10_000
         for seed in seeds:
@@ -823,7 +828,7 @@ def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[gym.
             for _ in range(cap):
                 require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
                 action = policy(obs, info)
-                require_finite("evaluation's action", action, at_step)
+                require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
                 obs, reward, terminated, truncated, info = env.step(action)
                 total += np.asarray(reward, float).item()
                 on_step(env)
@@ -834,7 +839,13 @@ def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[gym.
                               "--env-kwargs to choose another.", stacklevel=1)
             require_finite("evaluation's reward", total, at_step)
             returns.append(total)
-    return returns
+            for name, value in info.get("episode_metrics", {}).items():
+                metrics[name].append(value)
+    return returns, {name: float(np.mean(values)) for name, values in metrics.items()}
+
+
+def listed(metrics: dict[str, float]) -> str:
+    return "".join(f"  {name} {value:.4g}" for name, value in metrics.items())
 
 
 def record_video(agent: Agent, args: Args, file: Path, fps: float) -> None:
@@ -867,8 +878,9 @@ def play(args: Args, path: str) -> None:
     if args.video:
         require("rgb_array" in modes, f"{args.env_id} has no rgb_array render mode for --video.")
         record_video(agent, args, Path(args.video), fps)
-    returns = evaluate(agent, args, render_mode="human") if args.render else evaluate(agent, args)
-    print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} greedy episodes")
+    returns, metrics = evaluate(agent, args, render_mode="human") if args.render else evaluate(agent, args)
+    print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} greedy episodes"
+          + listed(metrics))
 
 
 def parse_flags(defaults: Args) -> Args:

@@ -13,7 +13,7 @@ from pathlib import Path
 from .errors import HarnessError
 from .scripts import all_scripts, find_script
 
-PER_SCRIPT = {"SCRIPT", "Args", "Agent", "train", "check_setup", "make_training_env", "episode_policy"}
+PER_SCRIPT = {"SCRIPT", "Args", "Agent", "train", "check_setup", "make_env", "start_envs", "episode_policy", "learn"}
 
 
 def definitions(path: Path) -> dict[str, str]:

@@ -23,21 +23,25 @@ RESULTS = HERE / "results"
 class Task:
     name: str
     script: str
-    env_id: str
+    env_id: str  # for a script without --env-id, only the problem's name
     steps: int
     mark: float
     flags: str = ""
     seeds: int = 5
     evaluations: int = 10
+    episodes: int = 20
     quick: bool = False
+    own_problem: bool = False
+    needs: str = ""
     reaching: list[int] | None = None
     published: str = ""
     source: str = ""
 
     def words(self) -> list[str]:
         env_id = str(HERE.parent / self.env_id) if ".py:" in self.env_id else self.env_id
-        return ["--env-id", env_id, "--total-timesteps", str(self.steps), *shlex.split(self.flags),
-                "--eval-every", str(self.steps // self.evaluations), "--eval-episodes", "20", "--device", "cpu"]
+        return [*([] if self.own_problem else ["--env-id", env_id]), "--total-timesteps", str(self.steps),
+                *shlex.split(self.flags), "--eval-every", str(self.steps // self.evaluations),
+                "--eval-episodes", str(self.episodes), "--device", "cpu"]
 
     def job(self, script: Path, seed: int, out: Path) -> Job:
         return Job(script, [*self.words(), "--seed", str(seed)], out.resolve() / self.name / f"seed{seed}")
@@ -97,7 +101,8 @@ def record(task: Task, jobs: list[Job], at_commit: str) -> None:
     for job in jobs:
         (steps, returns), result = evaluation_curve(job), job.result()
         seeds.append({"seed": result["seed"], "train_seconds": round(result["train_seconds"], 1),
-                      "steps": steps.astype(int).tolist(), "returns": returns.round(2).tolist()})
+                      "steps": steps.astype(int).tolist(), "returns": returns.round(2).tolist()}
+                     | ({"metrics": result["metrics"]} if result["metrics"] else {}))
     lines = [f'  "{name}": {json.dumps(value)},\n' for name, value in head.items()]
     body = ",\n".join(f"    {json.dumps(seed)}" for seed in seeds)
     RESULTS.mkdir(exist_ok=True)

@@ -1,0 +1,1055 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["torch>=2.6", "gymnasium[classic-control]>=1.3", "tyro>=0.9.20", "tensorboard>=2.18",
+#                 "numpy>=1.26", "tqdm>=4.66", "imageio[ffmpeg]>=2.35", "ale-py>=0.12"]
+# ///
+"""Proximal policy optimisation (PPO) on Atari games, from pixels.
+
+A policy gradient holds only near the policy that collected the data. PPO still takes many gradient steps on each
+rollout, and stays near by giving no credit for moving an action's probability more than a fraction ε. Here the actor
+and the critic share the convolutional network of Mnih et al. 2015 (Nature 518).
+
+Schulman et al. 2017, Proximal Policy Optimization Algorithms, https://arxiv.org/abs/1707.06347
+
+Repeat:
+  1. Run the policy π_old in N games for T steps.
+  2. Clip the rewards. Estimate each step's advantage A with GAE, and its return as A + V(s).
+  3. For K epochs, on each minibatch:
+  4.    Form the loss: clipped surrogate + c1 (V(s) - return)² - c2 entropy.
+  5.    Take a gradient step.
+
+Beyond the paper: advantages are standardised, gradients are clipped, and ε stays fixed. Each pixel is standardised,
+which removes the background and makes a small ball stand out. A lost life ends an episode for learning; the log shows
+whole games' true scores.
+
+    python ppo_atari.py --env-id ALE/Breakout-v5 --run-dir runs/breakout
+    python ppo_atari.py --play runs/breakout --video breakout.gif
+"""
+
+import contextlib
+import importlib.util
+import json
+import math
+import os
+import platform
+import random
+import shlex
+import signal
+import sys
+import time
+import warnings
+import zipfile
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from importlib.metadata import version
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self, cast
+
+import gymnasium as gym
+import numpy as np
+import torch
+import tyro
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch import Tensor, nn
+from tqdm import tqdm
+
+
+def generalized_advantages(reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor,
+                           truncated: Tensor, gamma: float, gae_lambda: float) -> Tensor:
+    """A_t = δ_t + γ λ A_{t+1} within an episode, where δ_t = r_t + γ (1 - terminated_t) V(s'_t) - V(s_t).
+
+    All tensors are [steps, envs]. A time limit cuts the sum but keeps V(s'): the future still has value there.
+    """
+    advantage = reward + gamma * (1 - terminated) * next_value - value
+    decay = gamma * gae_lambda * (1 - terminated) * (1 - truncated)
+    for t in reversed(range(len(reward) - 1)):
+        advantage[t] += decay[t] * advantage[t + 1]
+    return advantage
+
+
+def standardize(x: Tensor) -> Tensor:
+    """(x - mean) / std, over all elements."""
+    return (x - x.mean()) / (x.std(correction=0) + 1e-8)
+
+
+def softmax_log_prob_and_entropy(logits: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+    """log π(a|s) and H = -Σ_a π(a|s) log π(a|s), for π = softmax(logits) over the last axis."""
+    log_probs = logits.log_softmax(dim=-1)
+    return log_probs.gather(-1, action.unsqueeze(-1)).squeeze(-1), -(log_probs.exp() * log_probs).sum(dim=-1)
+
+
+def sample_softmax(logits: Tensor) -> Tensor:
+    """The Gumbel-max trick: argmax(logits - log E) with E ~ Exp(1) is a draw from the softmax."""
+    return (logits - torch.empty_like(logits).exponential_().log()).argmax(dim=-1)
+
+
+def clipped_surrogate_loss(log_ratio: Tensor, advantage: Tensor, clip_coef: float) -> Tensor:
+    """L = -E[min(ρ A, clip(ρ, 1 - ε, 1 + ε) A)], where ρ = π(a|s) / π_old(a|s). Both tensors are [batch]."""
+    ratio = log_ratio.exp()
+    return -torch.min(ratio * advantage, ratio.clamp(1 - clip_coef, 1 + clip_coef) * advantage).mean()
+
+
+def approximate_kl(log_ratio: Tensor) -> Tensor:
+    """KL(π_old ‖ π) ≈ E[ρ - 1 - log ρ], which is unbiased and never negative. log_ratio is [batch]."""
+    return (log_ratio.expm1() - log_ratio).mean()
+
+
+def clip_gradient(parameters: Iterable[Tensor], max_norm: float) -> None:
+    """g ← g min(1, max_norm / ‖g‖), for the gradient g of all the parameters together."""
+    grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
+    torch._foreach_mul_(grads, (max_norm / (norm + 1e-6)).clamp(max=1))
+
+
+# Kinds of flag. A value outside the range is refused.
+Count = Annotated[int, "at least 1"]
+Natural = Annotated[int, "at least 0"]
+Positive = Annotated[float, "above 0"]
+NonNegative = Annotated[float, "at least 0"]
+Fraction = Annotated[float, "between 0 and 1"]
+Sizes = Annotated[Sequence[int], "at least 1"]
+
+
+@dataclass(kw_only=True)
+class Args:
+    """Trains PPO on an Atari game or other images."""
+
+    learning_rate: Positive = 5e-4
+    """Adam's step size."""
+    anneal_lr: bool = True
+    """Lower the learning rate linearly to 0 over the budget."""
+    gamma: Fraction = 0.99
+    """γ, the discount."""
+    gae_lambda: Fraction = 0.95
+    """λ: 0 trusts the critic, 1 trusts the rewards."""
+    num_envs: Count = 8
+    """N, environments stepped together."""
+    num_steps: Count = 128
+    """T, steps of each environment in a rollout."""
+    update_epochs: Count = 2
+    """K, passes over each rollout."""
+    num_minibatches: Count = 8
+    """Gradient steps in each pass."""
+    clip_coef: Positive = 0.2
+    """ε, how far the probability ratio may move from 1 and still earn credit."""
+    vf_coef: NonNegative = 0.5
+    """c1, the weight of the value loss."""
+    ent_coef: NonNegative = 0.01
+    """c2, the weight of the entropy bonus."""
+    max_grad_norm: Positive = 0.5
+    """The gradient is scaled down to this length if it is longer."""
+    reward_clip: Positive = 1.0
+    """For learning, rewards are clipped to ± this and divided by it."""
+    hidden_sizes: Sizes = (512,)
+    """Widths of the layers after the convolutions."""
+    frame_size: Count = 84
+    """The side of the square that frames are shrunk to."""
+    norm_obs: bool = True
+    """Standardise each pixel by its running mean and variance."""
+    sticky_actions: Fraction = 0.0
+    """The chance that an Atari game repeats the previous action in a frame; 0.25 is the harder standard."""
+
+    env_id: str = "ALE/Breakout-v5"
+    """ALE/Game-v5; or, for other images, a registered id, module:Id or file.py:EnvClass."""
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    """A JSON object of arguments for the environment, max_episode_steps included."""
+    seed: Natural = 1
+    """The same seed gives the same run on a CPU."""
+    total_timesteps: Count = 1_000_000
+    """The budget of environment steps, summed over the environments."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    num_threads: Count = 1
+    """CPU threads for PyTorch; only large networks gain from more."""
+    run_dir: str | None = None
+    """The folder to write; by default a new one under runs/."""
+    eval_every: Natural = 100_000
+    """Steps between greedy evaluations; 0 evaluates only at the end."""
+    eval_episodes: Count = 10
+    """Episodes in an evaluation."""
+    checkpoint_every: NonNegative = 60.0
+    """Seconds between checkpoints."""
+    stop_return: float | None = None
+    """Stop at the first evaluation whose mean return reaches this."""
+    resume: str | None = None
+    """Continue this run folder with its saved settings."""
+    play: str | None = None
+    """Evaluate this run folder or .pt file instead of training."""
+    render: bool = False
+    """With --play: show the episodes in a window."""
+    video: str | None = None
+    """With --play: write the first episode to this .gif or .mp4 file."""
+
+    def __new__(cls, **flags: Any) -> Self:
+        """Notes which flags were given: a resumed run takes the others from its checkpoint."""
+        args = super().__new__(cls)
+        vars(args)["_given"] = tuple(flags)
+        return args
+
+
+class Transitions(NamedTuple):
+    """Steps of experience. Where an episode ends, next_obs is its last observation, not the next one's first."""
+
+    obs: Tensor
+    action: Tensor
+    reward: Tensor
+    next_obs: Tensor
+    terminated: Tensor
+    truncated: Tensor
+
+
+def screen_tensor(frames: Tensor, size: int) -> Tensor:
+    """A batch of images as bytes, channels first or last, to [batch, channels × size × size] from 0 to 1."""
+    if frames.ndim > 3 and frames.shape[-1] <= 4:
+        frames = frames.movedim(-1, 1)
+    pixels = frames.reshape(len(frames), -1, *frames.shape[-2:]) / 255
+    if pixels.shape[-2:] != (size, size):
+        pixels = nn.functional.adaptive_avg_pool2d(pixels, size)
+    return pixels.flatten(1)
+
+
+def conv_net(channels: int, size: int, convolutions: Sequence[tuple[int, int, int]],
+             hidden_sizes: Sequence[int]) -> tuple[nn.Sequential, int]:
+    """Convolutions given as (filters, width, stride), then linear layers, each with a ReLU; and its output's size."""
+    layers: list[nn.Module] = [nn.Unflatten(1, (channels, size, size))]
+    for filters, width, stride in convolutions:
+        layers += [nn.Conv2d(channels, filters, width, stride), nn.ReLU()]
+        channels, size = filters, (size - width) // stride + 1
+        require(size >= 1, "--frame-size is too small for the network's convolutions.")
+    sizes = [channels * size * size, *hidden_sizes]
+    layers += [nn.Flatten(), *(part for m, n in pairwise(sizes) for part in (nn.Linear(m, n), nn.ReLU()))]
+    for layer in layers:
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.orthogonal_(layer.weight, math.sqrt(2))
+            nn.init.zeros_(cast(Tensor, layer.bias))
+    net: Any = nn.Sequential(*layers)
+    return net.to(memory_format=torch.channels_last), sizes[-1]  # the layout in which convolutions are quickest
+
+
+def tanh_mlp(inputs: int, hidden_sizes: Sequence[int], outputs: int, output_gain: float) -> nn.Sequential:
+    """A network with orthogonal initial weights. A small output gain makes a policy start out undecided."""
+    layers = [nn.Linear(m, n) for m, n in pairwise([inputs, *hidden_sizes, outputs])]
+    for layer in layers:
+        nn.init.orthogonal_(layer.weight, output_gain if layer is layers[-1] else math.sqrt(2))
+        nn.init.zeros_(layer.bias)
+    return nn.Sequential(*[part for layer in layers[:-1] for part in (layer, nn.Tanh())], layers[-1])
+
+
+class Normalizer(nn.Module):
+    """Standardises by the mean and variance of all that `update` has seen. Until then it changes nothing."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.count = nn.Buffer(torch.tensor(0))
+        self.mean, self.var = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
+
+    def update(self, x: Tensor) -> None:
+        """Chan's rule for the moments of two samples joined. x is [batch, size]."""
+        self.count.add_(len(x))
+        share, shift = len(x) / self.count, x.mean(dim=0) - self.mean
+        self.mean.add_(share * shift)
+        self.var.copy_(self.var.lerp(x.var(dim=0, correction=0), share) + share * (1 - share) * shift.square())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x - self.mean) / (self.var + 1e-8).sqrt()).clamp(-10, 10) if self.count else x
+
+
+class Agent(nn.Module):
+    def __init__(self, args: Args, observation_space: gym.Space, action_space: Any) -> None:
+        super().__init__()
+        self.observation_space, self.action_space = observation_space, action_space
+        self.frame_size, self.reward_clip = args.frame_size, args.reward_clip
+        inputs = screen_tensor(torch.zeros(1, *observation_space.shape or ()), args.frame_size).numel()
+        self.normalizer = Normalizer(inputs)
+        self.torso, features = conv_net(inputs // args.frame_size**2, args.frame_size,
+                                        [(32, 8, 4), (64, 4, 2), (64, 3, 1)], args.hidden_sizes)
+        self.actor = tanh_mlp(features, [], int(action_space.n), output_gain=0.01)
+        self.critic = tanh_mlp(features, [], 1, output_gain=0.1)
+
+    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits [batch, actions] and values [batch]."""
+        features = self.torso(self.normalizer(screen_tensor(frames, self.frame_size)))
+        return self.actor(features), self.critic(features).squeeze(-1)
+
+    def env_actions(self, action: Tensor) -> np.ndarray:
+        return (action.cpu().numpy() + self.action_space.start).astype(self.action_space.dtype)
+
+    @torch.inference_mode()
+    def act(self, obs: Any, greedy: bool = True) -> Any:
+        """One observation as the environment gives it, to one action as the environment takes it."""
+        logits, _ = self(as_frames(self, obs))
+        return self.env_actions(logits.argmax(dim=-1) if greedy else sample_softmax(logits))[0]
+
+    @torch.inference_mode()
+    def value(self, obs: Any) -> float:
+        """The critic's estimate of the discounted sum of clipped rewards, until the next lost life."""
+        return self(as_frames(self, obs))[1].item() * self.reward_clip
+
+
+@torch.no_grad()
+def collect_scored_rollout(envs: "PixelEnvs", agent: Agent, num_steps: int) -> tuple[Transitions, Tensor, Tensor]:
+    """Transitions as [steps, envs, ...], and the logits and values seen on the way: a second pass would be dear."""
+    steps, outputs = [], []
+    for _ in range(num_steps):
+        outputs.append(agent(envs.obs))
+        steps.append(envs.step(sample_softmax(outputs[-1][0])))
+    logits, values = map(torch.stack, zip(*outputs, strict=True))
+    return Transitions(*map(torch.stack, zip(*steps, strict=True))), logits, values
+
+
+def minibatches(tensors: Sequence[Tensor], epochs: int, count: int) -> Iterator[tuple[Tensor, ...]]:
+    """In each epoch, shuffles the [steps, envs, ...] tensors alike and deals them into `count` minibatches."""
+    rows = [tensor.flatten(0, 1) for tensor in tensors]
+    for _ in range(epochs):
+        order = torch.randperm(len(rows[0]), device=rows[0].device)
+        yield from zip(*(tensor[order].tensor_split(count) for tensor in rows), strict=True)
+
+
+def train(args: Args) -> dict[str, Any]:
+    """Trains an agent and returns the contents of result.json."""
+    run = Run(args)  # counts steps, logs, evaluates and saves; it is below the line, with `envs`
+    args = run.args  # on --resume, the saved settings
+    agent = Agent(args, run.observation_space, run.action_space).to(run.device)
+    optimizer = torch.optim.Adam(agent.parameters(), args.learning_rate, eps=1e-5, fused=True)
+
+    with run.training(agent, optimizer=optimizer) as envs:
+        while run.continues(args.num_envs * args.num_steps):
+            if args.anneal_lr:
+                optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - run.steps / args.total_timesteps)
+
+            # 1. Run the policy.
+            rollout, old_logits, values = collect_scored_rollout(envs, agent, args.num_steps)
+
+            # 2. Estimate advantages. V(s') is the next step's V(s), except after a time limit and at the rollout's end.
+            with torch.no_grad():
+                old_log_probs, _ = softmax_log_prob_and_entropy(old_logits, rollout.action)
+                next_values, unknown = values.roll(-1, dims=0), rollout.truncated.bool()
+                unknown[-1] = True
+                next_values[unknown] = agent(rollout.next_obs[unknown])[1]
+                rewards = (rollout.reward / args.reward_clip).clamp(-1, 1)
+                advantages = generalized_advantages(rewards, values, next_values, rollout.terminated,
+                                                    rollout.truncated, args.gamma, args.gae_lambda)
+                returns = advantages + values
+
+            # 3. For K epochs, on each minibatch:
+            batch = rollout.obs, rollout.action, old_log_probs, standardize(advantages), returns
+            for obs, action, old_log_prob, advantage, target in minibatches(
+                    batch, args.update_epochs, args.num_minibatches):
+                # 4. Form the loss.
+                logits, value = agent(obs)
+                log_prob, entropy = softmax_log_prob_and_entropy(logits, action)
+                log_ratio = log_prob - old_log_prob
+                policy_loss = clipped_surrogate_loss(log_ratio, advantage, args.clip_coef)
+                value_loss = nn.functional.mse_loss(value, target)
+                loss = policy_loss + args.vf_coef * value_loss - args.ent_coef * entropy.mean()
+
+                # 5. Take a gradient step.
+                optimizer.zero_grad()
+                loss.backward()
+                clip_gradient(agent.parameters(), args.max_grad_norm)
+                optimizer.step()
+
+            if args.norm_obs:  # only now, so that the update saw what the policy saw; one minibatch is sample enough
+                agent.normalizer.update(screen_tensor(obs, args.frame_size))
+            run.log({"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy.mean(),
+                     "approx_kl": approximate_kl(log_ratio)})
+    return run.result
+
+
+# ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
+
+SCRIPT = "ppo_atari"  # written into checkpoints, so that a renamed copy still opens them
+
+
+def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
+    require_pixels_and_buttons(observation_space, action_space)
+    require_one_rollout(args)
+    require(args.num_minibatches <= args.num_envs * args.num_steps,
+            "--num-minibatches cannot exceed the steps in a rollout, --num-envs × --num-steps.")
+
+
+def make_env(args: Args, **options: Any) -> gym.Env:
+    return make_pixel_env(args, **options)
+
+
+def start_envs(run: "Run") -> "PixelEnvs":
+    return PixelEnvs(run, make_games(run.args))
+
+
+def episode_policy(agent: Agent) -> Callable[[Any, dict[str, Any]], Any]:
+    return lambda obs, info: agent.act(obs)
+
+
+def require_one_rollout(args: Args) -> None:
+    require(args.total_timesteps >= args.num_envs * args.num_steps,
+            f"--total-timesteps {args.total_timesteps} is too small for one update: raise it to "
+            f"--num-envs × --num-steps = {args.num_envs * args.num_steps}, or lower those.")
+
+
+# ── Games
+
+
+def require_pixels_and_buttons(observation_space: gym.Space, action_space: gym.Space) -> None:
+    require(holds_pixels(observation_space) and 2 <= len(observation_space.shape or ()) <= 4,
+            f"{SCRIPT}.py needs images of bytes from 0 to 255, not {observation_space}. Try ppo_discrete.py.")
+    require(isinstance(action_space, spaces.Discrete),
+            f"{SCRIPT}.py needs Discrete actions, not {action_space}. For Box ones, use ppo_continuous.py.")
+
+
+def as_frames(agent: Agent, obs: Any) -> Tensor:
+    """One observation, as the environment gives it, to a batch of one on the agent's device."""
+    shape = agent.observation_space.shape
+    require(np.shape(obs) == shape, f"An observation has shape {np.shape(obs)}, but its space has {shape}.")
+    return torch.from_numpy(np.array([obs], np.uint8)).to(next(agent.parameters()).device)
+
+
+class AtariGames:
+    """Copies of a game, emulated and preprocessed in C++: 4 frames to a step, grey, shrunk, the last 4 stacked."""
+
+    def __init__(self, args: Args, count: int, **screen: Any) -> None:
+        try:
+            from ale_py.vector_env import AtariVectorEnv
+        except ImportError as error:
+            raise UsageError(f"--env-id {args.env_id} needs the Atari emulator: pip install ale-py") from error
+        options = {"img_height": args.frame_size, "img_width": args.frame_size} | args.env_kwargs | screen
+        self.max_episode_steps = options.pop("max_episode_steps", 27_000)
+        try:
+            self.games = AtariVectorEnv(
+                gym.spec(args.env_id).kwargs["game"], count, num_threads=min(count, args.num_threads),
+                max_num_frames_per_episode=self.max_episode_steps * options.get("frameskip", 4),
+                repeat_action_probability=args.sticky_actions, reward_clipping=False, autoreset_mode="SameStep",
+                **options)
+        except (gym.error.Error, TypeError, ValueError, RuntimeError) as error:
+            raise UsageError(f"Cannot make --env-id {args.env_id}: {str(error).splitlines()[0]}") from error
+        self.serves = self.games.ale.get_action_set()[1].name == "FIRE" and options.get("use_fire_reset", True)
+
+    def reset(self, seed: int) -> tuple[np.ndarray, dict[str, Any]]:
+        obs, info = self.games.reset(seed=seed % 2**30)
+        self.lives, self.lost_life = info["lives"], np.zeros(len(obs), bool)
+        return obs, info
+
+    def step(self, actions: np.ndarray) -> tuple[Any, ...]:
+        """After a lost life it presses FIRE, for which Breakout and its like would wait for ever."""
+        *outcome, info = self.games.step(np.where(self.lost_life & self.serves, 1, actions))
+        self.lost_life, self.lives = info["lives"] < self.lives, info["lives"]
+        return *outcome, info
+
+    def close(self) -> None:
+        self.games.close()
+
+
+class AtariGame(gym.Env):
+    """One game as an ordinary environment. The emulator shows only small frames, so a twin plays along in colour."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
+
+    def __init__(self, args: Args, render_mode: str | None = None) -> None:
+        screens: list[Any] = [{}, {"img_height": 210, "img_width": 160, "grayscale": False}]
+        self.twins = [AtariGames(args, 1, **screen) for screen in screens[:2 if render_mode else 1]]
+        self.observation_space = self.twins[0].games.single_observation_space
+        self.action_space, self.render_mode = self.twins[0].games.single_action_space, render_mode
+        self.spec = EnvSpec(args.env_id, max_episode_steps=self.twins[0].max_episode_steps)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        seed = int(self.np_random.integers(2**30))
+        self.screens = [twin.reset(seed)[0][0] for twin in self.twins]
+        return self.screens[0], {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        outcomes = [twin.step(np.array([action])) for twin in self.twins]
+        self.screens = [info.get("final_obs", obs)[0] for obs, *_, info in outcomes]
+        _, reward, terminated, truncated, _ = outcomes[0]
+        return self.screens[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), {}
+
+    def render(self) -> Any:
+        return self.screens[-1][-1]
+
+
+def make_pixel_env(args: Args, **options: Any) -> gym.Env:
+    if not args.env_id.startswith("ALE/"):
+        return env_from_id(args, **options)
+    game = AtariGame(args, "rgb_array" if options else None)
+    return gym.wrappers.HumanRendering(game) if options.get("render_mode") == "human" else game
+
+
+def make_vector_env(args: Args) -> gym.vector.VectorEnv:
+    def make_one() -> gym.Env:  # copies observations: a reused array would be overwritten by the next reset
+        return gym.wrappers.TransformObservation(make_env(args), np.array, None)
+
+    return gym.vector.SyncVectorEnv([make_one] * args.num_envs, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
+
+
+def make_games(args: Args) -> Any:
+    return AtariGames(args, args.num_envs) if args.env_id.startswith("ALE/") else make_vector_env(args)
+
+
+class PixelEnvs:
+    """The training games. Frames stay bytes. A lost life is terminal for learning; the log has whole games' scores."""
+
+    def __init__(self, run: Any, games: Any) -> None:
+        self.run, self.games = run, run.cleanup.enter_context(contextlib.closing(games))
+        obs, info = games.reset(seed=random.getrandbits(32))
+        self.obs, self.lives = torch.from_numpy(obs).to(run.device), info.get("lives", 0)
+        self.returns, self.lengths = np.zeros(len(obs)), np.zeros(len(obs), int)
+
+    def step(self, action: Tensor) -> Transitions:
+        run, obs = self.run, self.obs
+        run.obey_signals(patience=2.0)
+        frames, reward, terminated, truncated, info = self.games.step(run.agent.env_actions(action))
+        run.steps += len(frames)
+        require_finite("reward", reward, run.steps)
+        self.returns += reward
+        self.lengths += 1
+        self.obs = next_obs = torch.from_numpy(frames).to(run.device)
+        restarted, lives = terminated | truncated, info.get("lives", 0)
+        for i in np.flatnonzero(restarted).tolist():
+            metrics = info.get("final_info", {}).get("episode_metrics", {})  # with a mask "_x" beside each "x"
+            run.log_episode(self.returns[i], self.lengths[i], {
+                name: values[i] for name, values in metrics.items() if f"_{name}" in metrics})
+            next_obs, self.returns[i], self.lengths[i] = next_obs.clone(), 0, 0
+            next_obs[i] = torch.from_numpy(info["final_obs"][i])
+        lost_life, self.lives = (lives < self.lives) & ~restarted, lives
+        outcome = torch.from_numpy(np.array([reward, terminated | lost_life, truncated, restarted], np.float32))
+        paid, ended, timed_out, self.restarted = outcome.to(run.device)
+        return Transitions(obs, action, paid, next_obs, ended, timed_out)
+
+
+# ── Environments
+
+
+class UsageError(ValueError):
+    """A mistake that the user can mend. The command line prints it without a traceback."""
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise UsageError(complaint)
+
+
+def require_finite(name: str, values: Any, step: int) -> None:
+    if 0 in np.isfinite(values).tobytes():  # as `not all()`, and several times quicker on small arrays
+        raise FloatingPointError(f"The {name} is not finite at step {step}.")
+
+
+def import_file(file: Path) -> Any:
+    """Imports a file once for each edit of it."""
+    name = f"{file.stem}_{file.stat().st_ino}_{file.stat().st_mtime_ns}"
+    if name not in sys.modules:
+        spec: Any = importlib.util.spec_from_file_location(name, file)
+        sys.path.append(str(file.parent))  # for its own imports
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def env_from_id(args: Args, **options: Any) -> gym.Env:
+    """Makes a registered id, module:Id, file.py:EnvClass, or an environment class defined in this script."""
+    file, _, name = args.env_id.rpartition(":")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # for module:Id
+    try:
+        if not file.endswith(".py") and args.env_id not in globals():
+            return gym.make(args.env_id, **args.env_kwargs | options)
+        env_class = getattr(import_file(Path(file).resolve()), name) if file else globals()[name]
+        require(isinstance(env_class, type) and issubclass(env_class, gym.Env), f"{name} is no gymnasium.Env class.")
+        spec = EnvSpec(name, env_class, max_episode_steps=getattr(env_class, "max_episode_steps", None))
+        return gym.make(spec, **args.env_kwargs | options)
+    except Exception as error:
+        hint = ' For Atari: pip install ale-py, and use "ale_py:ALE/...".' if args.env_id.startswith("ALE/") else ""
+        raise UsageError(f"Cannot make --env-id {args.env_id}: {type(error).__name__}: {error}{hint}") from error
+
+
+def holds_pixels(space: gym.Space) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.min() == 255
+
+
+def flatten_observations(space: gym.Space, batch: Sequence[Any]) -> np.ndarray:
+    """Copies observations into float32 [batch, features]. Discrete parts become one-hot, pixels 0 to 1."""
+    if isinstance(space, spaces.Box):
+        rows = np.array(batch, np.float32).reshape(len(batch), -1)
+        if rows.shape[1] != space.low.size:
+            raise UsageError(f"An observation has shape {np.shape(batch[0])}, but its space has {space.shape}.")
+        return rows / 255 if holds_pixels(space) else rows
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        return np.hstack([flatten_observations(part, [obs[key] for obs in batch]) for key, part in parts])
+    return np.array([spaces.flatten(space, obs) for obs in batch], np.float32)
+
+
+# ── Flags
+
+FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
+              "checkpoint_every", "stop_return", "resume")  # these may change on --resume
+
+
+def plain(value: Any) -> Any:
+    """A flag's value as JSON and a checkpoint can hold it."""
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    value = str(value) if isinstance(value, Path) else value.tolist() if hasattr(value, "tolist") else value
+    require(isinstance(value, str | int | float | list | None), f"Flags must be JSON values, and {value!r} is not.")
+    return value
+
+
+def plain_flags(args: Args) -> dict[str, Any]:
+    options = json.loads(args.env_kwargs) if isinstance(args.env_kwargs, str) else args.env_kwargs
+    return plain(asdict(args) | {"env_kwargs": options})
+
+
+def checked(args: Args) -> Args:
+    """A copy of the flags with each in its range, and 1e6 a whole number."""
+    flags = plain_flags(args)
+    for flag in fields(args):
+        name, value = "--" + flag.name.replace("_", "-"), flags[flag.name]
+        for rule in getattr(flag.type, "__metadata__", ()):
+            x = np.array(value, float)
+            obeys = {"at least 1": x >= 1, "at least 0": x >= 0, "above 0": x > 0,
+                     "between 0 and 1": (x >= 0) & (x <= 1)}
+            require(np.all(obeys[rule] & np.isfinite(x)), f"{name} must be {rule}, not {value}.")
+            if flag.type in (Count, Natural, Sizes):
+                require(np.all((x % 1 == 0) & (x < 2**62)), f"{name} must be a whole number below 2^62, not {value}.")
+                flags[flag.name] = np.array(value, int).tolist()
+    require(isinstance(flags["env_kwargs"], dict), '--env-kwargs must be a JSON object, such as \'{"g": 9.8}\'.')
+    return Args(**flags)
+
+
+def saved_args(checkpoint: dict[str, Any], **changes: Any) -> Args:
+    known = {flag.name for flag in fields(Args)}
+    flags = {name: value for name, value in checkpoint["args"].items() if name in known}
+    file = Path(checkpoint["home"], flags.get("env_id", "").rpartition(":")[0])
+    if file.is_file() and checkpoint["home"] != os.getcwd():  # the run's own file, not a namesake in this folder
+        flags["env_id"] = f"{file}:{flags['env_id'].rpartition(':')[2]}"
+    return Args(**flags | changes)
+
+
+def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
+    """The saved settings, with the changes that resuming allows."""
+    defaults, saved = plain_flags(Args()), plain_flags(saved_args(checkpoint))
+    given = {name: value for name, value in plain_flags(args).items()
+             if name in vars(args)["_given"] or value != defaults[name]}
+    for name, value in given.items():
+        require(name in FREE_FLAGS or value == saved[name], f"--{name.replace('_', '-')} cannot change from "
+                f"{saved[name]} to {value} on --resume. Leave it out, or start a new run.")
+    require(Path(args.run_dir or args.resume or "").resolve() == Path(args.resume or "").resolve(),
+            "--resume continues in the same folder. Leave out --run-dir, or copy the folder first.")
+    require(given.get("total_timesteps", math.inf) >= checkpoint["steps"],
+            f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
+    return saved_args(checkpoint, **given | {"run_dir": args.resume})
+
+
+def choose_device(args: Args) -> torch.device:
+    if args.device == "auto":  # a small network spends longer reaching a GPU than computing on a CPU
+        return torch.device("cuda" if max(args.hidden_sizes, default=0) >= 512 and torch.cuda.is_available() else "cpu")
+    gpus = [f"cuda:{n}" for n in range(torch.cuda.device_count())]
+    present = ["cpu", *(["cuda", *gpus] if gpus else []), *(["mps"] if torch.backends.mps.is_available() else [])]
+    require(args.device in present, f"--device {args.device} is not available. Choose from auto, {', '.join(present)}.")
+    return torch.device(args.device)
+
+
+# ── Checkpoints
+
+
+def write_atomically(path: Path, content: dict[str, Any]) -> None:
+    """Replaces a .json or .pt file in one step, so that a crash or a full disk leaves the old one whole."""
+    partial = path.with_suffix(".partial")
+    try:
+        with partial.open("wb") as file:
+            if path.suffix == ".json":
+                file.write(json.dumps(content, indent=2).encode())
+            else:
+                torch.save(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
+        partial.unlink(missing_ok=True)
+        raise OSError(f"Cannot write {path}: {error.__context__ or error}. Any earlier one is whole.") from error
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    file = Path(path, "checkpoint.pt") if Path(path).is_dir() else Path(path)
+    require(file.is_file(), f"There is no {file}. Give the path of a run folder.")
+    try:
+        with zipfile.ZipFile(file) as archive:
+            require(archive.testzip() is None, "A checksum is wrong.")  # torch.load would not notice
+        checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+        script, file_format = checkpoint["script"], checkpoint["format"]
+    except Exception as error:
+        raise UsageError(f"{file} is damaged, or is not a PlainRL checkpoint. Use another copy of it.") from error
+    require(script == SCRIPT, f"{file} was written by {script}.py. Open it with that script.")
+    require(file_format == 1, f"{file} has format {file_format}, and this script reads format 1. Use a newer script.")
+    return checkpoint
+
+
+def describe_space(space: gym.Space) -> tuple[str, dict[str, Any]]:
+    """A space as plain data, so that an agent loads without its environment and without pickle."""
+    if isinstance(space, spaces.Dict):
+        return "Dict", {key: describe_space(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return "Tuple", {str(i): describe_space(part) for i, part in enumerate(space)}
+    names = {"Box": "low high", "Discrete": "n start", "MultiDiscrete": "nvec start", "MultiBinary": "n"}
+    kind = next((kind for kind in names if isinstance(space, getattr(spaces, kind))), "")
+    require(kind, f"The space {space} does not fit a network. Wrap the environment so that it gives a Box.")
+    return kind, {name: torch.tensor(np.array(getattr(space, name))) for name in names[kind].split()}
+
+
+def rebuild_space(kind: str, parts: dict[str, Any]) -> Any:
+    if kind in ("Dict", "Tuple"):
+        built = {key: rebuild_space(*part) for key, part in parts.items()}
+        return spaces.Dict(list(built.items())) if kind == "Dict" else spaces.Tuple(built.values())
+    if kind == "MultiBinary":
+        return spaces.MultiBinary(parts["n"].tolist())
+    space_class = {"Box": spaces.Box, "Discrete": spaces.Discrete, "MultiDiscrete": spaces.MultiDiscrete}[kind]
+    arrays = {name: part.numpy()[()] for name, part in parts.items()}  # [()] turns a 0-d array into a number
+    shape = {"shape": arrays["low"].shape} if kind == "Box" else {}
+    return space_class(**arrays, **shape, dtype=next(iter(arrays.values())).dtype)
+
+
+def restore(part: Any, state: dict[str, Any]) -> None:
+    try:
+        part.load_state_dict(state)
+    except (RuntimeError, ValueError, KeyError) as error:
+        raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Open it with the script and the "
+                         f"environment that wrote it. {' '.join(str(error).split())[:200]}") from error
+
+
+def load_agent(path: str | Path) -> Agent:
+    """The agent of a run folder (its latest checkpoint) or of a .pt file, on the CPU."""
+    checkpoint = read_checkpoint(path)
+    agent = Agent(saved_args(checkpoint), *(rebuild_space(*space) for space in checkpoint["spaces"]))
+    restore(agent, checkpoint["agent"])
+    return agent
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+
+
+def random_states(device: torch.device) -> dict[str, Any]:
+    name, keys, *rest = np.random.get_state()
+    states = {"python": random.getstate(), "numpy": (name, np.asarray(keys).tolist(), *rest)}
+    gpu = {} if device.type == "cpu" else {device.type: torch.get_device_module(device).get_rng_state(device)}
+    return states | {"torch": torch.get_rng_state()} | gpu
+
+
+def set_random_states(states: dict[str, Any], device: torch.device) -> None:
+    random.setstate(states["python"])
+    np.random.set_state(states["numpy"])
+    torch.set_rng_state(states["torch"])
+    if device.type in states:
+        torch.get_device_module(device).set_rng_state(states[device.type], device)
+
+
+# ── The run
+
+
+class Run:
+    """All that surrounds the learning: flags, the run folder, logs, evaluation, checkpoints and signals."""
+
+    def __init__(self, args: Args) -> None:
+        require(not (args.play or args.render or args.video), "--render and --video go with --play, not with training.")
+        self.saved = read_checkpoint(args.resume) if args.resume else {}
+        if self.saved:
+            require(Path(args.resume or "").is_dir(), f"--resume takes a run folder, not the file {args.resume}.")
+            args = resumed_args(args, self.saved)
+            sys.path.append(self.saved["home"])  # for module:Id
+        self.args = args = checked(args)
+        self.device, self.file = choose_device(args), Path(globals().get("__file__", f"{SCRIPT}.py"))
+        self.folder = Path(args.run_dir or f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}")
+        taken = any((self.folder / name).exists() for name in ("config.json", "checkpoint.pt", "best.pt"))
+        require(self.saved or not taken,
+                f"{self.folder} holds a run already. Choose another --run-dir, or continue it with --resume.")
+        seed_everything(args.seed)
+        with make_env(args) as env:
+            self.observation_space, self.action_space = env.observation_space, env.action_space
+        check_setup(args, self.observation_space, self.action_space)
+        self.spaces = [describe_space(self.observation_space), describe_space(self.action_space)]
+        self.steps: int = self.saved.get("steps", 0)
+        self.eval_step: int = self.saved.get("eval_step", 0)
+        self.eval_returns, self.metrics = self.saved.get("eval_returns", []), self.saved.get("metrics", {})
+        best = self.folder / "best.pt"
+        self.best_return = read_checkpoint(best)["eval_return"] if self.saved and best.exists() else -math.inf
+        self.recent_returns: deque[float] = deque(maxlen=20)
+        self.next_log_step = self.stop_signal = 0
+        self.previous_threads = torch.get_num_threads()
+        torch.set_num_threads(args.num_threads)
+
+    @contextlib.contextmanager
+    def training(self, agent: Agent, **parts: Any) -> Iterator[Any]:
+        """Surrounds the loop. The agent and `parts` (anything with a state_dict) are saved, and restored on resume."""
+        args, self.agent, self.parts = self.args, agent, {"agent": agent, **parts}
+        with contextlib.ExitStack() as cleanup:
+            self.cleanup = cleanup
+            cleanup.callback(torch.set_num_threads, self.previous_threads)
+            if self.saved:
+                for name, part in self.parts.items():
+                    restore(part, self.saved.pop(name, {}))
+                set_random_states(self.saved["random_states"], self.device)
+            envs = start_envs(self)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                with contextlib.suppress(ValueError):  # only the main thread can catch signals
+                    cleanup.callback(signal.signal, number, signal.signal(number, self.note_signal))
+            self.open_folder(cleanup)
+            self.events = cleanup.enter_context((self.folder / f"events.out.tfevents.{time.time_ns()}").open("wb"))
+            self.write_event(file_version="brain.Event:2")
+            self.write_event(step=self.steps + 1, session_log={"status": "START"})  # voids a killed run's later logs
+            self.bar = cleanup.enter_context(tqdm(total=args.total_timesteps, initial=self.steps, disable=None,
+                                                  unit="step", unit_scale=True, leave=False))
+            self.started_at = time.monotonic() - self.saved.get("train_seconds", 0.0)
+            self.printed_at, status = time.monotonic(), "failed"
+            try:
+                self.save()
+                yield envs
+                self.save()
+                if self.eval_step < self.steps or len(self.eval_returns) != args.eval_episodes:
+                    self.evaluate()
+                    self.save()
+                status = "solved" if self.solved() else "finished"
+            except (KeyboardInterrupt, SystemExit):
+                self.save()
+                status = "interrupted"
+                command = [sys.executable, str(self.file), "--resume", str(self.folder)]
+                tqdm.write(f"Saved. Continue with: {shlex.join(command)}")
+                raise
+            finally:
+                self.result = {"script": SCRIPT, "env_id": args.env_id, "seed": args.seed, "status": status,
+                               "steps": self.steps, "train_seconds": self.train_seconds(),
+                               "eval_returns": self.eval_returns, "metrics": self.metrics}
+                write_atomically(self.folder / "result.json", self.result)
+                tqdm.write(f"{status.capitalize()} at step {self.steps:,}, after {self.train_seconds():.1f} s of "
+                           f"training. The run is in {self.folder}")
+
+    def open_folder(self, cleanup: contextlib.ExitStack) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if os.name == "posix":  # a lock, as two writers would spoil each other's checkpoints
+                import fcntl
+                fcntl.flock(cleanup.enter_context((self.folder / ".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"Another process is training in {self.folder}. Stop it first.") from None
+        except OSError as error:
+            require(self.folder.is_dir(), f"Cannot create the run folder: {error}. Choose another --run-dir.")
+        versions = {name: version(name) for name in ("torch", "gymnasium", "numpy", "tyro", "tensorboard")}
+        config = asdict(self.args) | {"script": SCRIPT, "file": self.file.name,
+                                      "versions": {"python": platform.python_version()} | versions}
+        write_atomically(self.folder / "config.json", config)
+        (self.folder / "result.json").unlink(missing_ok=True)
+        print(f"Training {SCRIPT} on {self.args.env_id} ({self.device}) in {self.folder}", flush=True)
+        if self.steps:
+            print(f"Resuming at step {self.steps:,}. Schedules span the budget of {self.args.total_timesteps:,}.")
+
+    def continues(self, steps: int) -> bool:
+        """Whether to go on for `steps` more. Evaluates, saves and shows progress when each is due."""
+        self.obey_signals()
+        every = self.args.eval_every
+        if every and self.steps // every > self.eval_step // every:
+            self.evaluate()
+        if time.monotonic() - self.saved_at >= self.args.checkpoint_every:
+            self.save()
+        if self.bar.disable and time.monotonic() - self.printed_at >= 30:
+            self.report()
+        self.bar.update(self.steps - self.bar.n)
+        return not self.solved() and self.steps + steps <= self.args.total_timesteps
+
+    def solved(self) -> bool:
+        goal, returns = self.args.stop_return, self.eval_returns or [-math.inf]
+        return self.metrics.get("solved") == 1 or (goal is not None and sum(returns) / len(returns) >= goal)
+
+    def train_seconds(self) -> float:
+        return time.monotonic() - self.started_at
+
+    def log(self, losses: dict[str, Tensor]) -> None:
+        """Stops on a loss that is not finite. Writes the losses at most every 1,000 steps."""
+        values = {name: loss.item() for name, loss in losses.items()}
+        broken = [name for name, value in values.items() if not math.isfinite(value)]
+        if broken:
+            raise FloatingPointError(f"The loss is not finite at step {self.steps}: {', '.join(broken)}.")
+        if values and self.steps >= self.next_log_step:
+            self.next_log_step = self.steps + 1000
+            self.write_scalars(values, "losses/")
+            self.write_scalars({"charts/SPS": self.steps / self.train_seconds()})
+            self.events.flush()
+
+    def write_scalars(self, scalars: dict[str, float], prefix: str = "") -> None:
+        """For TensorBoard. Its SummaryWriter would cost as much for each episode as a dozen CartPole steps."""
+        values = [{"tag": prefix + name, "simple_value": value} for name, value in scalars.items()]
+        self.write_event(step=self.steps, summary={"value": values})
+
+    def write_event(self, **content: Any) -> None:
+        RecordWriter(self.events).write(Event(wall_time=time.time(), **content).SerializeToString())
+
+    def log_episode(self, episode_return: float, length: int, metrics: dict[str, float]) -> None:
+        self.write_scalars({"episodic_return": episode_return, "episodic_length": length} | metrics, "charts/")
+        self.recent_returns.append(episode_return)
+        self.bar.set_postfix_str(f"return {sum(self.recent_returns) / len(self.recent_returns):.1f}", refresh=False)
+
+    def report(self, news: str = "") -> None:
+        recent = f"  training return {np.mean(self.recent_returns):8.1f}" if self.recent_returns else ""
+        tqdm.write(f"step {self.steps:>9,}  {self.steps / self.train_seconds():6.0f} steps/s{recent}{news}")
+        sys.stdout.flush()
+        self.printed_at = time.monotonic()
+
+    def evaluate(self) -> None:
+        began, states = time.monotonic(), random_states(self.device)
+        try:
+            self.eval_returns, self.metrics = evaluate(self.agent, self.args, self.steps, lambda _: self.obey_signals())
+        finally:
+            set_random_states(states, self.device)
+            self.started_at += time.monotonic() - began
+        self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
+        self.write_scalars({"return": mean, "train_seconds": self.train_seconds()} | self.metrics, "eval/")
+        self.report(f"  greedy return {mean:8.1f}{listed(self.metrics)}")
+        if mean >= self.best_return:
+            self.best_return = mean
+            write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
+
+    def snapshot(self) -> dict[str, Any]:
+        """What `load_agent` needs."""
+        weights = self.agent.state_dict()
+        require_finite("agent's weight", [weight.sum().item() for weight in weights.values()], self.steps)
+        return {"format": 1, "script": SCRIPT, "args": asdict(self.args) | {"run_dir": None, "resume": None},
+                "home": self.saved.get("home", os.getcwd()), "spaces": self.spaces, "agent": weights,
+                "steps": self.steps}
+
+    def save(self) -> None:
+        state = {"train_seconds": self.train_seconds(), "eval_step": self.eval_step, "eval_returns": self.eval_returns,
+                 "metrics": self.metrics, "random_states": random_states(self.device)}
+        parts = {name: part.state_dict() for name, part in self.parts.items()}
+        write_atomically(self.folder / "checkpoint.pt", self.snapshot() | state | parts)
+        self.events.flush()
+        self.saved_at = time.monotonic()
+
+    def note_signal(self, number: int, _frame: object) -> None:
+        if self.stop_signal and number == signal.SIGINT:
+            os._exit(130)
+        self.stop_signal, self.signalled_at = number, time.monotonic()
+
+    def obey_signals(self, patience: float = 0.0) -> None:
+        """Called when no update is half done. A rollout gets some seconds of patience, to end and be learned from."""
+        if self.stop_signal and time.monotonic() - self.signalled_at >= patience:
+            raise KeyboardInterrupt if self.stop_signal == signal.SIGINT else SystemExit(128 + self.stop_signal)
+
+
+# ── Evaluation and playback
+
+
+def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[gym.Env], Any] = lambda env: None,
+             **env_options: Any) -> tuple[list[float], dict[str, float]]:
+    """Greedy returns, and the means of any info["episode_metrics"]. Each evaluation meets the same unseen episodes."""
+    seed_everything(args.seed + 2**31)
+    seeds, returns, metrics = [random.getrandbits(32) for _ in range(args.eval_episodes)], [], defaultdict(list)
+    with make_env(args, **env_options) as env:
+        cap = (env.spec and env.spec.max_episode_steps) or 10_000
+        for seed in seeds:
+            policy, (obs, info), total = episode_policy(agent), env.reset(seed=seed), 0.0
+            for _ in range(cap):
+                require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
+                action = policy(obs, info)
+                require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
+                obs, reward, terminated, truncated, info = env.step(action)
+                total += np.asarray(reward, float).item()
+                on_step(env)
+                if terminated or truncated:
+                    break
+            else:
+                warnings.warn(f"Evaluation cut an episode at its cap of {cap} steps. Set max_episode_steps in "
+                              "--env-kwargs to choose another.", stacklevel=1)
+            require_finite("evaluation's reward", total, at_step)
+            returns.append(total)
+            for name, value in info.get("episode_metrics", {}).items():
+                metrics[name].append(value)
+    return returns, {name: float(np.mean(values)) for name, values in metrics.items()}
+
+
+def listed(metrics: dict[str, float]) -> str:
+    return "".join(f"  {name} {value:.4g}" for name, value in metrics.items())
+
+
+def record_video(agent: Agent, args: Args, file: Path, fps: float) -> None:
+    """Writes the first evaluation episode, up to 2,000 frames."""
+    require(file.suffix.lower() in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file, not {file}.")
+    frames: list[Any] = []
+    evaluate(agent, replace(args, eval_episodes=1), render_mode="rgb_array",
+             on_step=lambda env: frames.append(np.array(env.render())) if len(frames) < 2000 else None)
+    timing: Any = {"duration": max(20, 1000 / fps), "loop": 0} if file.suffix.lower() == ".gif" else {"fps": fps}
+    try:
+        import imageio.v3
+        file.parent.mkdir(parents=True, exist_ok=True)
+        imageio.v3.imwrite(file, frames, **timing)
+    except (ImportError, OSError) as error:
+        raise UsageError(f'Cannot write {file}: {str(error).splitlines()[0]}. '
+                         'Videos need a writable path and: pip install "imageio[ffmpeg]"') from error
+    print(f"Wrote {len(frames)} frames to {file}")
+
+
+def play(args: Args, path: str) -> None:
+    require(not args.resume, "Give --play or --resume, not both.")
+    agent = load_agent(path).to(choose_device(args))
+    torch.set_num_threads(args.num_threads)
+    with make_env(args) as env:
+        require(spaces.flatdim(env.observation_space) == spaces.flatdim(agent.observation_space)
+                and env.action_space == agent.action_space,
+                f"{args.env_id} has other spaces than this agent's: {agent.observation_space}, {agent.action_space}.")
+        modes, fps = env.metadata.get("render_modes", ()), env.metadata.get("render_fps") or 30
+    require(modes or not args.render, f"{args.env_id} has no render mode for --render.")
+    if args.video:
+        require("rgb_array" in modes, f"{args.env_id} has no rgb_array render mode for --video.")
+        record_video(agent, args, Path(args.video), fps)
+    returns, metrics = evaluate(agent, args, render_mode="human") if args.render else evaluate(agent, args)
+    print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} greedy episodes"
+          + listed(metrics))
+
+
+def parse_flags(defaults: Args) -> Args:
+    def whole_number(text: str) -> int:
+        return int(float(text)) if "e" in text.lower() and float(text).is_integer() else int(text)
+
+    def rule(flag: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
+        if flag.type not in (int, dict[str, Any]):
+            return None
+        metavar, parse = ("INT", whole_number) if flag.type is int else ("JSON", json.loads)
+        return tyro.constructors.PrimitiveConstructorSpec(
+            1, metavar, lambda words: parse(words[0]), lambda _: True, lambda value: [json.dumps(value)])
+
+    registry = tyro.constructors.ConstructorRegistry()
+    registry.primitive_rule(rule)
+    return tyro.cli(Args, default=defaults, registry=registry)
+
+
+def main() -> None:
+    try:
+        args = parse_flags(Args())
+        if path := args.resume or args.play:
+            checkpoint = read_checkpoint(path)
+            sys.path.append(checkpoint["home"])
+            args = parse_flags(saved_args(checkpoint, **{"device": "auto"} if args.play else {}))
+            del checkpoint
+        if args.play:
+            play(checked(args), args.play)
+        else:
+            train(args)
+    except (UsageError, gym.error.DependencyNotInstalled, FloatingPointError, OSError) as error:
+        if isinstance(error, FileNotFoundError | PermissionError | ConnectionError):
+            raise  # from the environment's own code, which the traceback points to
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, FloatingPointError | OSError) else 2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()
