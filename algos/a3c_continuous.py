@@ -437,7 +437,7 @@ class Workers:
         """Each worker runs this file by its path, so that the file need not be importable."""
         run = self.run
         try:
-            for index in range(run.args.num_workers if run.steps < run.args.total_timesteps else 0):
+            for index in range(run.args.num_workers):
                 job = (index, random.getrandbits(32), asdict(run.args), run.spaces, self.shared, self.claimed_steps,
                        self.reports)
                 process = self.context.Process(target=runpy.run_path, args=(str(run.file), {"JOB": job}, "__worker__"))
@@ -445,12 +445,21 @@ class Workers:
                 self.processes.append(process)
             yield
         except (KeyboardInterrupt, SystemExit):
+            self.wind_down()
             self.take_reports()
             raise
         finally:
+            self.wind_down()
             for process in self.processes:
                 process.kill()
                 process.join()
+
+    def wind_down(self) -> None:
+        """Takes the budget away, and gives the workers two seconds to end their rollouts and close their games."""
+        self.claimed_steps.get_obj().value = self.run.args.total_timesteps  # a dead worker may hold the lock
+        deadline = time.monotonic() + 2
+        for process in self.processes:
+            process.join(max(0, deadline - time.monotonic()))
 
     def follow(self) -> None:
         """Lets the workers train for a moment."""
@@ -474,7 +483,7 @@ class Workers:
             run.started_at = time.monotonic() - self.earlier_seconds - self.seconds  # they go on during evaluations
             for episode in episodes:
                 run.log_episode(*episode)
-            run.log(losses)
+            run.log({name: torch.tensor(value) for name, value in losses.items()})
         for name, part in run.parts.items():
             part.load_state_dict(self.shared[name])
 
@@ -505,15 +514,15 @@ class Worker:
 
     def apply_gradient(self, losses: dict[str, Tensor]) -> None:
         """Updates the shared agent and reports to the parent. A loss that is not finite spoils no shared weight."""
-        args, values = self.args, {name: loss.detach().numpy() for name, loss in losses.items()}
+        args, values = self.args, {name: loss.item() for name, loss in losses.items()}
         require_finite("loss", list(values.values()), self.steps)
         remaining = 1 - (self.steps - self.rollout_steps) / args.total_timesteps if args.anneal_lr else 1
         self.optimizer.step(self.shared, self.agent, remaining * args.learning_rate, self.index)
         self.reports.put((self.rollout_steps, time.monotonic() - self.started_at, self.episodes, values))
         self.episodes = []
 
-    def log_episode(self, *episode: Any) -> None:
-        self.episodes.append(episode)
+    def log_episode(self, episode_return: float, length: int, metrics: dict[str, float]) -> None:
+        self.episodes.append((float(episode_return), int(length), metrics))
 
     def obey_signals(self, patience: float) -> None:
         """Signals are for the parent, which stops us."""

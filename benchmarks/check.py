@@ -4,8 +4,9 @@ import tempfile
 import traceback
 from pathlib import Path
 
-from .errors import HarnessError
-from .probes import EXPERIMENTS, Diagnosis, Experiment
+from .diagnosis import Diagnosis
+from .errors import HarnessError, require_extra
+from .experiments import EXPERIMENTS, Experiment, experiments_for
 from .subject import Subject
 
 
@@ -30,10 +31,11 @@ def check(script: Path, seed: int = 1, only: list[str] | None = None) -> dict[st
     diagnoses, unsound = {}, set[object]()
     with tempfile.TemporaryDirectory() as workspace:
         subject = Subject(script, Path(workspace), seed)
+        if subject.team:
+            require_extra("multiagent", "pettingzoo")
         if not subject.has("env_id", "env_kwargs") or not subject.kinds:
             raise HarnessError(f"{script.name} takes none of the known-answer environments.")
-        chosen = [experiment for experiment in EXPERIMENTS if experiment.name in (wanted or names)
-                  and experiment.suits(subject)]
+        chosen = [experiment for experiment in experiments_for(subject) if experiment.name in (wanted or names)]
         if not chosen:
             raise HarnessError(f"None of those experiments suits {script.name}.")
         for experiment in chosen:
@@ -46,6 +48,6 @@ def check(script: Path, seed: int = 1, only: list[str] | None = None) -> dict[st
                 unsound.add(experiment.run)
             if verdict == "FAIL":
                 diagnoses[experiment.name] = finding
-            print(f"{verdict:<5}{experiment.name:<19}{finding}", flush=True)
+            print(f"{verdict:<5}{experiment.name:<22}{finding}", flush=True)
     print(f"{script} " + (f"failed: {', '.join(diagnoses)}" if diagnoses else "passed"))
     return diagnoses

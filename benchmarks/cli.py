@@ -36,7 +36,7 @@ def chosen_runner(args: argparse.Namespace, out: Path) -> Runner:
 def list_command(args: argparse.Namespace) -> bool:
     """Show the scripts, and what each suits."""
     for script in all_scripts():
-        print(f"{script.stem:<16}{summary(script)}")
+        print(f"{script.stem:<25}{summary(script)}")
     return True
 
 
@@ -62,6 +62,13 @@ def report_command(args: argparse.Namespace) -> bool:
     require_extra("bench", "matplotlib", "scipy")
     from .report import report
     report(args.folders, args.out or args.folders[0] / "report", args.curve)
+    return True
+
+
+def record_command(args: argparse.Namespace) -> bool:
+    """Write a trained agent's greedy episodes as demonstrations, for bc, gail and airl."""
+    from .record import record
+    record(args.run, args.episodes, args.out, args.script and find_script(args.script), args.seed)
     return True
 
 
@@ -120,6 +127,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     command(list_command)
     copy, run, report = command(copy_command), command(run_command), command(report_command)
+    record = command(record_command)
     check, smoke, regress, speed = map(command, (check_command, smoke_command, regress_command, speed_command))
     for add in (copy, check):
         add("script", metavar="SCRIPT", help=SCRIPT_HELP)
@@ -135,6 +143,11 @@ def make_parser() -> argparse.ArgumentParser:
     report("folders", nargs="+", type=Path, metavar="DIR", help="searched for runs, at any depth")
     report("--out", type=Path, metavar="DIR", help="default: report/ in the first DIR")
     report("--curve", choices=["auto", "eval", "training"], default="auto", help="which return to draw")
+    record("run", type=Path, metavar="RUN", help="a run folder or a .pt file")
+    record("--episodes", type=count, default=25, metavar="N", help="default: 25")
+    record("--out", type=Path, required=True, metavar="FILE", help="the .npz file to write")
+    record("--script", metavar="FILE", help="your copy, if an edited one made the run")
+    record("--seed", type=count, default=1, help="of the first episode (default: 1)")
     check("--seed", type=int, default=1, help="default: 1")
     check("--only", nargs="+", metavar="EXPERIMENT", help="such as time-limits")
     regress("--full", action="store_true", help="every task with all its seeds, not the quick tier")

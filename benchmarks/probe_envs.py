@@ -18,14 +18,17 @@ class ActionOutsideSpace(Exception):
 
 
 class Probe(gym.Env):
-    """A few states, observed one-hot. `tally` names a file to which `close` adds the number of steps taken."""
+    """A few states, observed one-hot or, with `pixels`, as the lit square of a 4 × 4 image.
+
+    `tally` names a file to which `close` adds the number of steps taken.
+    """
 
     states = 2
 
-    def __init__(self, actions: str = "discrete", tally: str | None = None) -> None:
-        self.observation_space = spaces.Box(0, 1, (self.states,))
+    def __init__(self, actions: str = "discrete", tally: str | None = None, pixels: bool = False) -> None:
+        self.observation_space = spaces.Box(0, 255, (4, 4), np.uint8) if pixels else spaces.Box(0, 1, (self.states,))
         self.action_space = spaces.Discrete(2) if actions == "discrete" else spaces.Box(-1, 1, (1,))
-        self.tally, self.steps_taken = tally, 0
+        self.tally, self.pixels, self.steps_taken = tally, pixels, 0
 
     def first_state(self) -> int:
         return 0
@@ -34,6 +37,8 @@ class Probe(gym.Env):
         raise NotImplementedError
 
     def observe(self, state: int) -> Any:
+        if self.pixels:
+            return 255 * np.eye(16, dtype=np.uint8)[state].reshape(4, 4)
         return np.eye(self.states, dtype=np.float32)[state]
 
     def info(self) -> dict[str, Any]:
@@ -103,8 +108,8 @@ class Bandit(Probe):
     ARMS = (-1, 1)
     POINTS = ((-0.5, 11.5), (2.0, 10.5))
 
-    def __init__(self, actions: str = "discrete") -> None:
-        super().__init__(actions)
+    def __init__(self, actions: str = "discrete", **options: Any) -> None:
+        super().__init__(actions, **options)
         low, high = np.array([[-1, 10], [3, 12]], np.float32)
         self.action_space = spaces.Discrete(3, start=-1) if actions == "discrete" else spaces.Box(low, high)
 
@@ -218,8 +223,8 @@ class Cue(Probe):
 
     states = 5
 
-    def __init__(self, actions: str = "discrete", previous: bool = False) -> None:
-        super().__init__(actions)
+    def __init__(self, actions: str = "discrete", previous: bool = False, **options: Any) -> None:
+        super().__init__(actions, **options)
         self.previous, self.cues = previous, [0]
 
     def first_state(self) -> int:
@@ -230,3 +235,12 @@ class Cue(Probe):
         if self.state < 4 and not self.previous:
             return max(self.state, 1) + 1, 0.0, False, False
         return 2, float(side(action) == self.cues[0 if self.previous else 1]), True, False
+
+
+class StayOrQuit(Probe):
+    """One state and no reward. Side 1 ends the episode."""
+
+    states, max_episode_steps = 1, 50
+
+    def move(self, action: Any) -> Outcome:
+        return 0, 0.0, bool(side(action)), False

@@ -1,42 +1,18 @@
-"""The known-answer experiments. Each returns what it saw, or raises a Diagnosis that names the likely fault."""
+"""Known-answer experiments for a learner of rewards. Each returns what it saw, or raises a Diagnosis."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+import torch
 
+from .diagnosis import Diagnosis, compare, show
 from .probe_envs import Absorb, Arms, Bandit, Chain, Cue, Detour, FarSign, Fork, Idle, Masked, NoisyContexts, Peak, side
 from .runs import read_scalars
 from .subject import Subject
 
-Numbers = Sequence[float]
-
 FLIPPED = "the policy seeks the worst action: the sign of the advantage, or of the policy loss, is flipped"
 BLIND = ("actions are not credited with their own rewards: look for a loss that broadcasts [batch] against "
          "[batch, 1], or a policy that takes no step")
-
-
-class Diagnosis(Exception):
-    pass
-
-
-def show(values: Numbers) -> str:
-    text = ", ".join(f"{round(float(value), 2) + 0.0:g}" for value in values)
-    return text if len(values) == 1 else f"({text})"
-
-
-def compare(name: str, seen: Numbers, expected: Numbers, tolerance: float, faults: dict[str, Numbers],
-            otherwise: str) -> str:
-    """Names the fault whose known result is nearest, if that is much nearer than the right one."""
-    def distance(values: Numbers) -> float:
-        return float(np.abs(np.subtract(seen, values)).max())
-
-    finding = f"{name} = {show(seen)}, expected {show(expected)}"
-    if distance(expected) <= tolerance:
-        return finding
-    nearest = min(faults, key=lambda fault: distance(faults[fault]))
-    raise Diagnosis(f"{finding}: {nearest if distance(faults[nearest]) < distance(expected) / 2 else otherwise}")
 
 
 def bookkeeping(subject: Subject) -> str:
@@ -178,33 +154,12 @@ def forgetting(subject: Subject) -> str:
     }, "something of one episode reaches the next")
 
 
-@dataclass(frozen=True)
-class Experiment:
-    run: Callable[[Subject], str]
-    suits: Callable[[Subject], bool] = lambda subject: True
-    needs: tuple[Callable[[Subject], str], ...] = ()  # if one of these failed, this one's diagnosis would mislead
-
-    @property
-    def name(self) -> str:
-        return self.run.__name__.replace("_", " ")
-
-
-LEARNS = (discounting, discrete_choice, continuous_choice)
-EXPERIMENTS = (
-    Experiment(bookkeeping),
-    Experiment(forgetting, lambda subject: subject.remembers),
-    Experiment(discounting, needs=(forgetting,)),
-    Experiment(time_limits, needs=(discounting,)),
-    Experiment(fixed_targets, needs=(discounting,)),
-    Experiment(discrete_choice, lambda subject: "discrete" in subject.kinds),
-    Experiment(continuous_choice, lambda subject: "box" in subject.kinds),
-    Experiment(credit, lambda subject: not subject.off_policy, LEARNS),
-    Experiment(delayed_reward, needs=LEARNS),
-    Experiment(entropy_bonus, lambda subject: subject.has("alpha"), (discounting, time_limits)),
-    Experiment(target_smoothing, lambda subject: subject.has("policy_noise"), LEARNS),
-    Experiment(trust_region, lambda subject: "discrete" in subject.kinds and (
-        subject.has("clip_coef") or subject.has("max_kl", "cg_iterations")), (discrete_choice,)),
-    Experiment(saved_normalizer, lambda subject: subject.has("norm_obs"), LEARNS),
-    Experiment(action_masks, lambda subject: subject.takes_masks),
-    Experiment(memory, lambda subject: subject.remembers, LEARNS),
-)
+def shared_learning(subject: Subject) -> str:
+    """Two workers make 200 updates between them. Their order is left to chance, so the values are judged loosely."""
+    trained = subject.train(Chain, 200, gae_lambda=0.0, num_workers=2)
+    counted = int(torch.load(trained.folder / "checkpoint.pt", weights_only=True)["optimizer"]["updates"].sum())
+    if counted != 200:
+        raise Diagnosis(f"the optimiser counts {counted} of 200 updates: its state is private to each worker")
+    return compare("V", [trained.value(0), trained.value(0, 1), trained.value(0, 1, 2)], (0.81, 0.9, 1), 0.15, {
+        "the workers' updates do not reach the saved agent: its weights are not in shared memory": (0, 0, 0),
+    }, "two workers do not learn what one does")

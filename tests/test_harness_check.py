@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from harness import edited_copy, plainrl
 
-from benchmarks.probes import EXPERIMENTS
+from benchmarks.experiments import EXPERIMENTS
 
 TD_TARGET = "rollout.reward + args.gamma * (1 - rollout.terminated) * agent.state_values(rollout.next_obs)"
 # Script, text, its faulty replacement, the experiment that fails, and words of the diagnosis.

@@ -1,0 +1,57 @@
+"""The known-answer experiments in order: which scripts each suits, and what it builds on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from . import imitation_probes, probes, team_probes
+from .subject import Subject
+
+
+@dataclass(frozen=True)
+class Experiment:
+    run: Callable[[Subject], str]
+    suits: Callable[[Subject], bool] = lambda subject: True
+    needs: tuple[Callable[[Subject], str], ...] = ()  # if one of these failed, this one's diagnosis would mislead
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__.replace("_", " ")
+
+
+VALUES = (probes.discounting,)
+LEARNS = (*VALUES, probes.discrete_choice, probes.continuous_choice)
+FROM_REWARDS = (
+    Experiment(probes.forgetting, lambda subject: subject.remembers),
+    Experiment(probes.shared_learning, lambda subject: subject.has("num_workers")),
+    Experiment(probes.discounting, needs=(probes.forgetting,)),
+    Experiment(probes.time_limits, needs=VALUES),
+    Experiment(probes.fixed_targets, needs=VALUES),
+    Experiment(probes.discrete_choice, lambda subject: "discrete" in subject.kinds),
+    Experiment(probes.continuous_choice, lambda subject: "box" in subject.kinds),
+    Experiment(probes.credit, lambda subject: not subject.off_policy, LEARNS),
+    Experiment(probes.delayed_reward, needs=LEARNS),
+    Experiment(probes.entropy_bonus, lambda subject: subject.has("alpha"), (*VALUES, probes.time_limits)),
+    Experiment(probes.target_smoothing, lambda subject: subject.has("policy_noise"), LEARNS),
+    Experiment(probes.trust_region, lambda subject: "discrete" in subject.kinds and (
+        subject.has("clip_coef") or subject.has("max_kl", "cg_iterations")), (probes.discrete_choice,)),
+    Experiment(probes.saved_normalizer, lambda subject: subject.has("norm_obs") and not subject.pixels, LEARNS),
+    Experiment(probes.action_masks, lambda subject: subject.takes_masks),
+    Experiment(probes.memory, lambda subject: subject.remembers, LEARNS),
+    Experiment(team_probes.central_critic, lambda subject: subject.team, VALUES),
+    Experiment(team_probes.early_exit, lambda subject: subject.team, VALUES),
+    Experiment(team_probes.own_rewards, lambda subject: subject.team, LEARNS),
+)
+IMITATES = (imitation_probes.discrete_imitation,)
+FROM_DEMONSTRATIONS = (
+    Experiment(imitation_probes.discrete_imitation),
+    Experiment(imitation_probes.continuous_imitation, needs=IMITATES),
+    Experiment(imitation_probes.quitting, needs=IMITATES),
+    Experiment(imitation_probes.learned_reward, lambda subject: hasattr(subject.module.Agent, "reward"), IMITATES),
+)
+BOOKKEEPING = Experiment(probes.bookkeeping, lambda subject: subject.has("num_envs"))
+EXPERIMENTS = (BOOKKEEPING, *FROM_REWARDS, *FROM_DEMONSTRATIONS)
+
+
+def experiments_for(subject: Subject) -> list[Experiment]:
+    family = FROM_DEMONSTRATIONS if subject.imitates else FROM_REWARDS
+    return [experiment for experiment in (BOOKKEEPING, *family) if experiment.suits(subject)]
