@@ -20,9 +20,9 @@ Each worker does this. Repeat:
 Beyond the paper: Adam replaces RMSProp, GAE replaces n-step returns, and a worker steps several environments, as a
 batch costs little more than one. The policy has no LSTM, and its width does not depend on the state. Observations
 and rewards are normalised by running statistics that all workers share. The policy acts in [-1, 1], which is mapped
-onto the environment's bounds.
+onto the environment's bounds, and a penalty keeps its mean inside.
 
-    python a3c_continuous.py --env-id InvertedPendulum-v5 --gamma 0.99 --run-dir runs/balance
+    python a3c_continuous.py --env-id InvertedPendulum-v5 --gamma 0.99 --learning-rate 1e-3 --run-dir runs/balance
     python a3c_continuous.py --play runs/balance --video balance.gif
 """
 
@@ -93,6 +93,11 @@ def actor_critic_loss(log_prob: Tensor, entropy: Tensor, value: Tensor, advantag
     return loss, {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy.mean()}
 
 
+def overshoot_penalty(mean: Tensor) -> Tensor:
+    """E[max(0, |μ| - 1)²]. Far past a bound all draws are clipped alike, so no policy gradient could bring μ back."""
+    return (mean.abs() - 1).relu().square().mean()
+
+
 def clip_gradient(parameters: Iterable[Tensor], max_norm: float) -> None:
     """g ← g min(1, max_norm / ‖g‖), for the gradient g of all the parameters together."""
     grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
@@ -113,17 +118,17 @@ Sizes = Annotated[Sequence[int], "at least 1"]
 class Args:
     """Trains A3C, in several processes, on a task with continuous actions."""
 
-    learning_rate: Positive = 3e-3
+    learning_rate: Positive = 4e-3
     """Adam's step size."""
     anneal_lr: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
     gamma: Fraction = 0.95
     """γ, the discount."""
-    gae_lambda: Fraction = 0.9
+    gae_lambda: Fraction = 0.6
     """λ: 0 trusts the critic, 1 trusts the rewards."""
     num_workers: Count = 2
     """Worker processes; one for each core is best. A seed repeats a run only with one."""
-    num_envs: Count = 8
+    num_envs: Count = 16
     """N, the environments of each worker."""
     num_steps: Count = 8
     """T, steps of each environment in a rollout."""
@@ -131,11 +136,13 @@ class Args:
     """c, the weight of the value loss. It matters little here, as the actor and the critic share no layers."""
     ent_coef: NonNegative = 0.0
     """β, the weight of the entropy bonus."""
+    overshoot_coef: NonNegative = 0.1
+    """The weight of the penalty on a mean action that lies outside the bounds."""
     max_grad_norm: Positive = 0.5
     """A network's gradient is scaled down to this length if it is longer."""
     hidden_sizes: Sizes = (64, 64)
     """Layer widths of the actor, and of the critic."""
-    initial_std: Positive = 0.6
+    initial_std: Positive = 0.5
     """The policy's first standard deviation, where the action bounds are -1 and 1."""
     norm_obs: bool = True
     """Standardise observations by their running mean and variance."""
@@ -148,7 +155,7 @@ class Args:
     """A JSON object of arguments for the environment, max_episode_steps included."""
     seed: Natural = 1
     """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 200_000
+    total_timesteps: Count = 500_000
     """The budget of environment steps, summed over the environments."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
@@ -156,7 +163,7 @@ class Args:
     """CPU threads for PyTorch; only large networks gain from more."""
     run_dir: str | None = None
     """The folder to write; by default a new one under runs/."""
-    eval_every: Natural = 20_000
+    eval_every: Natural = 50_000
     """Steps between greedy evaluations; 0 evaluates only at the end."""
     eval_episodes: Count = 20
     """Episodes in an evaluation."""
@@ -198,6 +205,11 @@ def tanh_mlp(inputs: int, hidden_sizes: Sequence[int], outputs: int, output_gain
         nn.init.orthogonal_(layer.weight, output_gain if layer is layers[-1] else math.sqrt(2))
         nn.init.zeros_(layer.bias)
     return nn.Sequential(*[part for layer in layers[:-1] for part in (layer, nn.Tanh())], layers[-1])
+
+
+def relu_mlp(inputs: int, hidden_sizes: Sequence[int], outputs: int) -> nn.Sequential:
+    layers = [nn.Linear(m, n) for m, n in pairwise([inputs, *hidden_sizes, outputs])]
+    return nn.Sequential(*[part for layer in layers[:-1] for part in (layer, nn.ReLU(inplace=True))], layers[-1])
 
 
 class GaussianPolicy(nn.Module):
@@ -289,7 +301,7 @@ class Agent(nn.Module):
         inputs = spaces.flatdim(observation_space)
         self.normalizer, self.reward_scaler = Normalizer(inputs), RewardScaler(args.num_envs, args.gamma)
         self.actor = GaussianPolicy(inputs, args.hidden_sizes, spaces.flatdim(action_space), args.initial_std)
-        self.critic = tanh_mlp(inputs, args.hidden_sizes, 1, output_gain=1.0)
+        self.critic = relu_mlp(inputs, args.hidden_sizes, 1)  # tanh starts out odd, and is slow to learn a bowl
 
     def state_values(self, obs: Tensor) -> Tensor:
         return self.critic(obs).squeeze(-1)
@@ -343,7 +355,7 @@ def learn(worker: "Worker") -> None:
         log_probs, entropies = agent.actor.log_prob_and_entropy(states, rollout.action)
         loss, terms = actor_critic_loss(log_probs, entropies, values, advantages, args.vf_coef, args.ent_coef)
         agent.zero_grad()
-        loss.backward()
+        (loss + args.overshoot_coef * overshoot_penalty(agent.actor.mean(states))).backward()
         for network in (agent.actor, agent.critic):  # apart, or large rewards would shrink the actor's share
             clip_gradient(network.parameters(), args.max_grad_norm)
 
@@ -385,7 +397,7 @@ def start_envs(run: "Run") -> "Workers":
     return Workers(run)
 
 
-def episode_policy(agent: Agent) -> Callable[[Any, dict[str, Any]], Any]:
+def episode_policy(agent: Agent, env: gym.Env) -> Callable[[Any, dict[str, Any]], Any]:
     return lambda obs, info: agent.act(obs)
 
 
@@ -661,7 +673,7 @@ class Envs:
 # ── Flags
 
 FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
-              "checkpoint_every", "stop_return", "resume")  # these may change on --resume
+              "checkpoint_every", "stop_return", "resume", "data", "test_data")  # these may change on --resume
 
 
 def plain(value: Any) -> Any:
@@ -983,7 +995,8 @@ class Run:
             set_random_states(states, self.device)
             self.started_at += time.monotonic() - began
         self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
-        self.write_scalars({"return": mean, "train_seconds": self.train_seconds()} | self.metrics, "eval/")
+        scalars = {"return": mean, "train_seconds": self.train_seconds()} | self.metrics
+        self.write_scalars({name: float(np.mean(value)) for name, value in scalars.items()}, "eval/")
         self.report(f"  greedy return {mean:8.1f}{listed(self.metrics)}")
         if mean >= self.best_return:
             self.best_return = mean
@@ -1020,14 +1033,14 @@ class Run:
 
 
 def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[gym.Env], Any] = lambda env: None,
-             **env_options: Any) -> tuple[list[float], dict[str, float]]:
+             **env_options: Any) -> tuple[list[float], dict[str, Any]]:
     """Greedy returns, and the means of any info["episode_metrics"]. Each evaluation meets the same unseen episodes."""
     seed_everything(args.seed + 2**31)
     seeds, returns, metrics = [random.getrandbits(32) for _ in range(args.eval_episodes)], [], defaultdict(list)
     with make_env(args, **env_options) as env:
         cap = (env.spec and env.spec.max_episode_steps) or 10_000
         for seed in seeds:
-            policy, (obs, info), total = episode_policy(agent), env.reset(seed=seed), 0.0
+            policy, (obs, info), total = episode_policy(agent, env), env.reset(seed=seed), 0.0
             for _ in range(cap):
                 require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
                 action = policy(obs, info)
@@ -1044,11 +1057,11 @@ def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[gym.
             returns.append(total)
             for name, value in info.get("episode_metrics", {}).items():
                 metrics[name].append(value)
-    return returns, {name: float(np.mean(values)) for name, values in metrics.items()}
+    return returns, {name: np.mean(values, axis=0).tolist() for name, values in metrics.items()}
 
 
-def listed(metrics: dict[str, float]) -> str:
-    return "".join(f"  {name} {value:.4g}" for name, value in metrics.items())
+def listed(metrics: dict[str, Any]) -> str:
+    return "".join(f"  {name} {np.round(value, 3).tolist()}" for name, value in metrics.items())
 
 
 def record_video(agent: Agent, args: Args, file: Path, fps: float) -> None:

@@ -439,7 +439,7 @@ def start_envs(run: "Run") -> "Workers":
     return Workers(run)
 
 
-def episode_policy(agent: Agent) -> Callable[[Any, dict[str, Any]], Any]:
+def episode_policy(agent: Agent, env: gym.Env) -> Callable[[Any, dict[str, Any]], Any]:
     agent.reset()
     return lambda obs, info: agent.act(obs)
 
@@ -708,7 +708,7 @@ def flatten_observations(space: gym.Space, batch: Sequence[Any]) -> np.ndarray:
 # ── Flags
 
 FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
-              "checkpoint_every", "stop_return", "resume")  # these may change on --resume
+              "checkpoint_every", "stop_return", "resume", "data", "test_data")  # these may change on --resume
 
 
 def plain(value: Any) -> Any:
@@ -1030,7 +1030,8 @@ class Run:
             set_random_states(states, self.device)
             self.started_at += time.monotonic() - began
         self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
-        self.write_scalars({"return": mean, "train_seconds": self.train_seconds()} | self.metrics, "eval/")
+        scalars = {"return": mean, "train_seconds": self.train_seconds()} | self.metrics
+        self.write_scalars({name: float(np.mean(value)) for name, value in scalars.items()}, "eval/")
         self.report(f"  greedy return {mean:8.1f}{listed(self.metrics)}")
         if mean >= self.best_return:
             self.best_return = mean
@@ -1067,14 +1068,14 @@ class Run:
 
 
 def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[gym.Env], Any] = lambda env: None,
-             **env_options: Any) -> tuple[list[float], dict[str, float]]:
+             **env_options: Any) -> tuple[list[float], dict[str, Any]]:
     """Greedy returns, and the means of any info["episode_metrics"]. Each evaluation meets the same unseen episodes."""
     seed_everything(args.seed + 2**31)
     seeds, returns, metrics = [random.getrandbits(32) for _ in range(args.eval_episodes)], [], defaultdict(list)
     with make_env(args, **env_options) as env:
         cap = (env.spec and env.spec.max_episode_steps) or 10_000
         for seed in seeds:
-            policy, (obs, info), total = episode_policy(agent), env.reset(seed=seed), 0.0
+            policy, (obs, info), total = episode_policy(agent, env), env.reset(seed=seed), 0.0
             for _ in range(cap):
                 require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
                 action = policy(obs, info)
@@ -1091,11 +1092,11 @@ def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[gym.
             returns.append(total)
             for name, value in info.get("episode_metrics", {}).items():
                 metrics[name].append(value)
-    return returns, {name: float(np.mean(values)) for name, values in metrics.items()}
+    return returns, {name: np.mean(values, axis=0).tolist() for name, values in metrics.items()}
 
 
-def listed(metrics: dict[str, float]) -> str:
-    return "".join(f"  {name} {value:.4g}" for name, value in metrics.items())
+def listed(metrics: dict[str, Any]) -> str:
+    return "".join(f"  {name} {np.round(value, 3).tolist()}" for name, value in metrics.items())
 
 
 def record_video(agent: Agent, args: Args, file: Path, fps: float) -> None:

@@ -148,7 +148,7 @@ class Args:
     """λ: 0 trusts the critic, 1 trusts the rewards."""
     num_envs: Count = 16
     """N, environments stepped together."""
-    num_steps: Count = 128
+    num_steps: Count = 64
     """T, steps of each environment in a rollout."""
     update_epochs: Count = 8
     """K, passes over each rollout."""
@@ -174,7 +174,7 @@ class Args:
     """The expert's steps in each of those, and as many of the policy's."""
     buffer_size: Count = 20_000
     """Recent steps of the policy that the discriminator draws from."""
-    penalty_coef: NonNegative = 0.5
+    penalty_coef: NonNegative = 0.1
     """The weight of the gradient penalty."""
     demos: str | None = None
     """An .npz file of demonstrations, or a local Minari data set. By default, a CartPole controller makes some."""
@@ -185,7 +185,7 @@ class Args:
     """A JSON object of arguments for the environment, max_episode_steps included."""
     seed: Natural = 1
     """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 100_000
+    total_timesteps: Count = 150_000
     """The budget of environment steps, summed over the environments."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
@@ -526,7 +526,7 @@ def start_envs(run: "Run") -> "Envs":
     return Envs(run, make_env)
 
 
-def episode_policy(agent: Agent) -> Callable[[Any, dict[str, Any]], Any]:
+def episode_policy(agent: Agent, env: gym.Env) -> Callable[[Any, dict[str, Any]], Any]:
     return lambda obs, info: agent.act(obs)
 
 
@@ -770,7 +770,7 @@ class Envs:
 # ── Flags
 
 FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
-              "checkpoint_every", "stop_return", "resume")  # these may change on --resume
+              "checkpoint_every", "stop_return", "resume", "data", "test_data")  # these may change on --resume
 
 
 def plain(value: Any) -> Any:
@@ -1092,7 +1092,8 @@ class Run:
             set_random_states(states, self.device)
             self.started_at += time.monotonic() - began
         self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
-        self.write_scalars({"return": mean, "train_seconds": self.train_seconds()} | self.metrics, "eval/")
+        scalars = {"return": mean, "train_seconds": self.train_seconds()} | self.metrics
+        self.write_scalars({name: float(np.mean(value)) for name, value in scalars.items()}, "eval/")
         self.report(f"  greedy return {mean:8.1f}{listed(self.metrics)}")
         if mean >= self.best_return:
             self.best_return = mean
@@ -1129,14 +1130,14 @@ class Run:
 
 
 def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[gym.Env], Any] = lambda env: None,
-             **env_options: Any) -> tuple[list[float], dict[str, float]]:
+             **env_options: Any) -> tuple[list[float], dict[str, Any]]:
     """Greedy returns, and the means of any info["episode_metrics"]. Each evaluation meets the same unseen episodes."""
     seed_everything(args.seed + 2**31)
     seeds, returns, metrics = [random.getrandbits(32) for _ in range(args.eval_episodes)], [], defaultdict(list)
     with make_env(args, **env_options) as env:
         cap = (env.spec and env.spec.max_episode_steps) or 10_000
         for seed in seeds:
-            policy, (obs, info), total = episode_policy(agent), env.reset(seed=seed), 0.0
+            policy, (obs, info), total = episode_policy(agent, env), env.reset(seed=seed), 0.0
             for _ in range(cap):
                 require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
                 action = policy(obs, info)
@@ -1153,11 +1154,11 @@ def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[gym.
             returns.append(total)
             for name, value in info.get("episode_metrics", {}).items():
                 metrics[name].append(value)
-    return returns, {name: float(np.mean(values)) for name, values in metrics.items()}
+    return returns, {name: np.mean(values, axis=0).tolist() for name, values in metrics.items()}
 
 
-def listed(metrics: dict[str, float]) -> str:
-    return "".join(f"  {name} {value:.4g}" for name, value in metrics.items())
+def listed(metrics: dict[str, Any]) -> str:
+    return "".join(f"  {name} {np.round(value, 3).tolist()}" for name, value in metrics.items())
 
 
 def record_video(agent: Agent, args: Args, file: Path, fps: float) -> None:

@@ -120,25 +120,25 @@ class Args:
     """γ, the discount."""
     gae_lambda: Fraction = 0.8
     """λ: 0 trusts the critic, 1 trusts the rewards."""
-    num_envs: Count = 16
+    num_envs: Count = 32
     """N, environments stepped together."""
     num_steps: Count = 50
     """T, steps of each environment in a rollout."""
-    update_epochs: Count = 5
+    update_epochs: Count = 10
     """K, passes over each rollout."""
-    num_minibatches: Count = 2
+    num_minibatches: Count = 4
     """Gradient steps in each pass."""
     clip_coef: Positive = 0.2
     """ε, how far the probability ratio may move from 1 and still earn credit."""
     vf_coef: NonNegative = 0.5
     """c1, the weight of the value loss. It matters little here, as the actor and the critic share no layers."""
-    ent_coef: NonNegative = 0.01
+    ent_coef: NonNegative = 0.0
     """c2, the weight of the entropy bonus."""
     max_grad_norm: Positive = 0.5
     """A network's gradient is scaled down to this length if it is longer."""
     hidden_sizes: Sizes = (64, 64)
     """Layer widths of each actor, and of each critic."""
-    initial_std: Positive = 0.6
+    initial_std: Positive = 0.5
     """The policy's first standard deviation, where the action bounds are -1 and 1."""
     norm_reward: bool = True
     """Divide rewards by the running standard deviation of the discounted return."""
@@ -227,6 +227,11 @@ def tanh_mlp(inputs: int, hidden_sizes: Sequence[int], outputs: int, output_gain
         nn.init.orthogonal_(layer.weight, output_gain if layer is layers[-1] else math.sqrt(2))
         nn.init.zeros_(layer.bias)
     return nn.Sequential(*[part for layer in layers[:-1] for part in (layer, nn.Tanh())], layers[-1])
+
+
+def relu_mlp(inputs: int, hidden_sizes: Sequence[int], outputs: int) -> nn.Sequential:
+    layers = [nn.Linear(m, n) for m, n in pairwise([inputs, *hidden_sizes, outputs])]
+    return nn.Sequential(*[part for layer in layers[:-1] for part in (layer, nn.ReLU(inplace=True))], layers[-1])
 
 
 class CategoricalPolicy(nn.Module):
@@ -335,7 +340,7 @@ class Agent(nn.Module):
                 self.critics.append(self.critics[twin])
             else:
                 self.actors.append(make_policy(size + count, args.hidden_sizes, kind[1], args.initial_std))
-                self.critics.append(tanh_mlp(self.layout.state_size + count, args.hidden_sizes, 1, output_gain=1.0))
+                self.critics.append(relu_mlp(self.layout.state_size + count, args.hidden_sizes, 1))
 
     def named(self, x: Tensor, i: int) -> Tensor:
         """x with agent i's one-hot identity appended, so that shared weights can still play different roles."""
@@ -465,7 +470,7 @@ def start_envs(run: "Run") -> "TeamEnvs":
     return TeamEnvs(run)
 
 
-def episode_policy(agent: Agent) -> Callable[[Any, dict[str, Any]], Any]:
+def episode_policy(agent: Agent, env: gym.Env) -> Callable[[Any, dict[str, Any]], Any]:
     return lambda obs, info: agent.act(obs)
 
 
@@ -648,7 +653,7 @@ def flatten_observations(space: gym.Space, batch: Sequence[Any]) -> np.ndarray:
 # ── Flags
 
 FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
-              "checkpoint_every", "stop_return", "resume")  # these may change on --resume
+              "checkpoint_every", "stop_return", "resume", "data", "test_data")  # these may change on --resume
 
 
 def plain(value: Any) -> Any:
@@ -970,7 +975,8 @@ class Run:
             set_random_states(states, self.device)
             self.started_at += time.monotonic() - began
         self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
-        self.write_scalars({"return": mean, "train_seconds": self.train_seconds()} | self.metrics, "eval/")
+        scalars = {"return": mean, "train_seconds": self.train_seconds()} | self.metrics
+        self.write_scalars({name: float(np.mean(value)) for name, value in scalars.items()}, "eval/")
         self.report(f"  greedy return {mean:8.1f}{listed(self.metrics)}")
         if mean >= self.best_return:
             self.best_return = mean
@@ -1007,14 +1013,14 @@ class Run:
 
 
 def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[gym.Env], Any] = lambda env: None,
-             **env_options: Any) -> tuple[list[float], dict[str, float]]:
+             **env_options: Any) -> tuple[list[float], dict[str, Any]]:
     """Greedy returns, and the means of any info["episode_metrics"]. Each evaluation meets the same unseen episodes."""
     seed_everything(args.seed + 2**31)
     seeds, returns, metrics = [random.getrandbits(32) for _ in range(args.eval_episodes)], [], defaultdict(list)
     with make_env(args, **env_options) as env:
         cap = (env.spec and env.spec.max_episode_steps) or 10_000
         for seed in seeds:
-            policy, (obs, info), total = episode_policy(agent), env.reset(seed=seed), 0.0
+            policy, (obs, info), total = episode_policy(agent, env), env.reset(seed=seed), 0.0
             for _ in range(cap):
                 require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
                 action = policy(obs, info)
@@ -1031,11 +1037,11 @@ def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[gym.
             returns.append(total)
             for name, value in info.get("episode_metrics", {}).items():
                 metrics[name].append(value)
-    return returns, {name: float(np.mean(values)) for name, values in metrics.items()}
+    return returns, {name: np.mean(values, axis=0).tolist() for name, values in metrics.items()}
 
 
-def listed(metrics: dict[str, float]) -> str:
-    return "".join(f"  {name} {value:.4g}" for name, value in metrics.items())
+def listed(metrics: dict[str, Any]) -> str:
+    return "".join(f"  {name} {np.round(value, 3).tolist()}" for name, value in metrics.items())
 
 
 def record_video(agent: Agent, args: Args, file: Path, fps: float) -> None:

@@ -91,9 +91,9 @@ def smoke_command(args: argparse.Namespace) -> bool:
 
 def regress_command(args: argparse.Namespace) -> bool:
     """Rerun benchmark tasks, and compare their learning curves with the recorded ones."""
-    from .regress import choose_cases, record_cases, regress
+    from .regress import choose_cases, record_cases, regress, runnable
     out = args.out or Path(f"runs/regress_{time.strftime('%Y%m%d-%H%M%S')}")
-    cases = choose_cases(chosen_scripts(args), args.task, args.full or args.record, out)
+    cases = runnable(choose_cases(chosen_scripts(args), args.task, args.full or args.record, out))
     runner = chosen_runner(args, out)
     if args.record and (args.first_seed != 1 or any(case.script not in all_scripts() for case in cases)):
         raise HarnessError("--record replaces the built-in scripts' results, so it takes no copy and no --first-seed.")

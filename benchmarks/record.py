@@ -67,7 +67,7 @@ def record(run: Path, episodes: int, out: Path, script: Path | None = None, seed
         module.seed_everything(seed)
         with module.make_env(module.saved_args(checkpoint)) as env:
             cap = (env.spec and env.spec.max_episode_steps) or EPISODE_CAP
-            played = [play_episode(env, module.episode_policy(agent), seed + n, cap) for n in range(episodes)]
+            played = [play_episode(env, module.episode_policy(agent, env), seed + n, cap) for n in range(episodes)]
     except module.UsageError as error:
         raise HarnessError(str(error)) from error
     arrays, returns = as_arrays(steps for steps, _ in played), [total for _, total in played]

@@ -8,13 +8,15 @@ import numpy as np
 from .errors import HarnessError
 from .jobs import Job
 from .launch import Runner, launch
+from .record import record as record_demos
 from .runs import Curve
-from .scripts import algorithm_of
+from .scripts import algorithm_of, find_script
 from .tables import figure
 from .tasks import Task, commit, evaluation_curve, read_tasks, record
 
 STAGES = ("first third", "middle third", "last third", "final return")
 QUICK_SEEDS = 3
+EXPERT_EPISODES = 25
 
 
 def stage_means(curve: Curve, budget: int) -> np.ndarray:
@@ -77,8 +79,28 @@ def choose_cases(scripts: list[Path], names: list[str], full: bool, out: Path) -
     if len({case.task.name for case in cases}) < len(cases):
         raise HarnessError("Two of the scripts are the same algorithm. Give one at a time, or compare them with `run`.")
     if not cases:
-        raise HarnessError("None of those tasks is for those scripts.")
+        raise HarnessError("None of those tasks is for those scripts. A script with no quick task needs --full.")
     return cases
+
+
+def runnable(cases: list[Case]) -> list[Case]:
+    """Leaves out, and names, the tasks whose extra or data is absent."""
+    absent = [case for case in cases if not case.task.can_run()]
+    for case in absent:
+        print(f"skip {case.task.name:<36}it needs {case.task.needs}")
+    return [case for case in cases if case not in absent]
+
+
+def make_demos(cases: list[Case], runner: Runner) -> None:
+    """An imitator learns from seed 1 of its expert's task."""
+    tasks = {task.name: task for task in read_tasks()}
+    for case in cases:
+        if case.task.expert and not (file := case.task.demos_file(case.out)).exists():
+            expert = tasks[case.task.expert]
+            job = expert.job(find_script(expert.script), 1, case.out)
+            if launch([job], runner):
+                raise HarnessError(f"{case.task.name} needs its expert, which failed: {job.failure()}")
+            record_demos(job.folder, EXPERT_EPISODES, file, seed=1)
 
 
 def regress(cases: list[Case], full: bool, first_seed: int, runner: Runner) -> list[str]:
@@ -86,6 +108,7 @@ def regress(cases: list[Case], full: bool, first_seed: int, runner: Runner) -> l
     for case in cases:
         if not case.task.recorded():
             raise HarnessError(f"{case.task.name} has no results for its present settings. Make them with --record.")
+    make_demos(cases, runner)
     jobs = {case.task.name: case.jobs(first_seed, case.task.seeds if full else 1) for case in cases}
     launch([job for own in jobs.values() for job in own], runner)
     if not full:
@@ -105,6 +128,7 @@ def regress(cases: list[Case], full: bool, first_seed: int, runner: Runner) -> l
 def record_cases(cases: list[Case], runner: Runner) -> list[str]:
     """Runs seeds 1 to N and replaces the recorded results. Returns the tasks that failed or missed their mark."""
     failed, at_commit = [], commit()
+    make_demos(cases, runner)
     planned = [(case.task, case.jobs(1, case.task.seeds)) for case in cases]
     launch([job for _, jobs in planned for job in jobs], runner)
     for task, jobs in planned:

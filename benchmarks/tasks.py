@@ -1,5 +1,6 @@
 """The benchmark tasks of tasks.toml, and their recorded results."""
 
+import importlib.util
 import json
 import platform
 import re
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from .jobs import Job, read_json
+from .random_policy import random_score
 from .runs import Curve, read_scalars
 
 HERE = Path(__file__).resolve().parent
@@ -33,6 +35,8 @@ class Task:
     quick: bool = False
     own_problem: bool = False
     needs: str = ""
+    expert: str = ""
+    beside_random: bool = False
     reaching: list[int] | None = None
     published: str = ""
     source: str = ""
@@ -44,7 +48,17 @@ class Task:
                 "--eval-episodes", str(self.episodes), "--device", "cpu"]
 
     def job(self, script: Path, seed: int, out: Path) -> Job:
-        return Job(script, [*self.words(), "--seed", str(seed)], out.resolve() / self.name / f"seed{seed}")
+        demos = ["--demos", str(self.demos_file(out))] if self.expert else []
+        return Job(script, [*self.words(), *demos, "--seed", str(seed)], out.resolve() / self.name / f"seed{seed}")
+
+    def can_run(self) -> bool:
+        """`needs` is a module, or a path from the working directory."""
+        if not self.needs or "/" in self.needs:
+            return Path(self.needs).exists()
+        return importlib.util.find_spec(self.needs) is not None
+
+    def demos_file(self, out: Path) -> Path:
+        return out.resolve() / self.expert / "demos.npz"
 
     def meets_mark(self, finals: list[float]) -> bool:
         if self.reaching:
@@ -97,6 +111,10 @@ def record(task: Task, jobs: list[Job], at_commit: str) -> None:
     """Writes the task's results, one seed to a line."""
     head = {"settings": task.settings, "commit": at_commit, "hardware": hardware(),
             "versions": read_json(jobs[0].folder / "config.json")["versions"]}
+    if task.expert:
+        head["expert"] = round(float(np.load(task.demos_file(jobs[0].folder.parents[1]))["episode_returns"].mean()), 2)
+    if task.beside_random:
+        head["random"] = random_score(jobs[0].script, jobs[0].folder, max(task.episodes, 20))
     seeds = []
     for job in jobs:
         (steps, returns), result = evaluation_curve(job), job.result()
