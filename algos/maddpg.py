@@ -611,8 +611,8 @@ def plain(value: Any) -> Any:
 
 
 def plain_flags(args: Args) -> dict[str, Any]:
-    options = json.loads(args.env_kwargs) if isinstance(args.env_kwargs, str) else args.env_kwargs
-    return plain(asdict(args) | {"env_kwargs": options})
+    return {name: plain(json.loads(value) if name == "env_kwargs" and isinstance(value, str) else value)
+            for name, value in asdict(args).items()}
 
 
 def checked(args: Args) -> Args:
@@ -628,7 +628,7 @@ def checked(args: Args) -> Args:
             if flag.type in (Count, Natural, Sizes):
                 require(np.all((x % 1 == 0) & (x < 2**62)), f"{name} must be a whole number below 2^62, not {value}.")
                 flags[flag.name] = np.array(value, int).tolist()
-    require(isinstance(flags["env_kwargs"], dict), '--env-kwargs must be a JSON object, such as \'{"g": 9.8}\'.')
+    require(isinstance(flags.get("env_kwargs", {}), dict), '--env-kwargs must be a JSON object, such as \'{"g": 9}\'.')
     return Args(**flags)
 
 

@@ -33,7 +33,10 @@ def check(script: Path, seed: int = 1, only: list[str] | None = None) -> dict[st
         subject = Subject(script, Path(workspace), seed)
         if subject.team:
             require_extra("multiagent", "pettingzoo")
-        if not subject.has("env_id", "env_kwargs") or not subject.kinds:
+        if not subject.has("env_id", "env_kwargs"):
+            raise HarnessError(f"{script.name} has a problem of its own, so the known-answer environments do not fit "
+                               "it. Use `plainrl regress`.")
+        if not subject.kinds:
             raise HarnessError(f"{script.name} takes none of the known-answer environments.")
         chosen = [experiment for experiment in experiments_for(subject) if experiment.name in (wanted or names)]
         if not chosen:

@@ -80,9 +80,10 @@ def check_command(args: argparse.Namespace) -> bool:
 
 def smoke_command(args: argparse.Namespace) -> bool:
     """Make a short run of every script."""
-    from .smoke import smoke_job
+    from .smoke import smoke_job, with_their_extras
+    scripts = chosen_scripts(args) if args.scripts else with_their_extras(all_scripts())
     out = Path(tempfile.mkdtemp(prefix="plainrl-smoke-"))
-    jobs = [smoke_job(script, out / str(number)) for number, script in enumerate(chosen_scripts(args))]
+    jobs = [smoke_job(script, out / str(number)) for number, script in enumerate(scripts)]
     failed = launch(jobs, chosen_runner(args, out))
     if not failed:  # otherwise the logs stay
         shutil.rmtree(out)

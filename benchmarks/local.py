@@ -13,6 +13,8 @@ from typing import Any
 
 from .jobs import Job
 
+PRELOADED = ["torch", "torch._dynamo", "gymnasium", "tyro"]
+
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -43,7 +45,7 @@ def start_script(script: Path, arguments: list[str], log: Path) -> Any:
     can_fork = "forkserver" in multiprocessing.get_all_start_methods()
     context: Any = multiprocessing.get_context("forkserver" if can_fork else "spawn")
     if can_fork:
-        context.set_forkserver_preload(["torch", "torch._dynamo", "gymnasium", "tyro"])
+        context.set_forkserver_preload(PRELOADED)
     process = context.Process(target=run_as_main, args=(script, arguments, log))
     process.start()
     return process

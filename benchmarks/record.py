@@ -61,6 +61,8 @@ def record(run: Path, episodes: int, out: Path, script: Path | None = None, seed
     module = load_script(script or script_of(run))
     try:
         checkpoint, agent = module.read_checkpoint(run), module.load_agent(run)
+        if not hasattr(module, "episode_policy"):
+            raise HarnessError(f"{run} is of a script that plays no episodes.")
         if isinstance(agent.action_space, spaces.Dict):
             raise HarnessError(f"{run} has several agents. Demonstrations are of one.")
         sys.path.append(checkpoint["home"])

@@ -12,7 +12,7 @@ from .record import record as record_demos
 from .runs import Curve
 from .scripts import algorithm_of, find_script
 from .tables import figure
-from .tasks import Task, commit, evaluation_curve, read_tasks, record
+from .tasks import Task, commit, read_tasks, record
 
 STAGES = ("first third", "middle third", "last third", "final return")
 QUICK_SEEDS = 3
@@ -59,7 +59,7 @@ class Case:
     def problems(self, jobs: list[Job], with_mark: bool = False) -> list[str]:
         if broken := [f"{job.folder.name} failed: {job.failure()}" for job in jobs if not job.is_done()]:
             return broken
-        curves = [evaluation_curve(job) for job in jobs]
+        curves = [self.task.curve(job) for job in jobs]
         finals, problems = [float(returns[-1]) for _, returns in curves], shortfalls(self.task, curves)
         if with_mark and not self.task.meets_mark(finals):
             problems.append(f"final returns {', '.join(map(figure, finals))} miss the task's mark")
@@ -92,12 +92,13 @@ def runnable(cases: list[Case]) -> list[Case]:
 
 
 def make_demos(cases: list[Case], runner: Runner) -> None:
-    """An imitator learns from seed 1 of its expert's task."""
+    """An imitator learns from the best recorded seed of its expert's task."""
     tasks = {task.name: task for task in read_tasks()}
     for case in cases:
         if case.task.expert and not (file := case.task.demos_file(case.out)).exists():
             expert = tasks[case.task.expert]
-            job = expert.job(find_script(expert.script), 1, case.out)
+            best = max(expert.recorded()["seeds"], key=lambda seed: seed["returns"][-1])
+            job = expert.job(find_script(expert.script), best["seed"], case.out)
             if launch([job], runner):
                 raise HarnessError(f"{case.task.name} needs its expert, which failed: {job.failure()}")
             record_demos(job.folder, EXPERT_EPISODES, file, seed=1)

@@ -14,6 +14,7 @@ from .errors import HarnessError
 from .scripts import all_scripts, find_script
 
 PER_SCRIPT = {"SCRIPT", "Args", "Agent", "train", "check_setup", "make_env", "start_envs", "episode_policy", "learn"}
+WITHOUT_EPISODES = {"actor_critic_multilabel": {"evaluate", "play"}}  # it scores tables, under the names that Run calls
 
 
 def definitions(path: Path) -> dict[str, str]:
@@ -31,11 +32,16 @@ def definitions(path: Path) -> dict[str, str]:
     return found
 
 
+def shared_definitions(path: Path) -> dict[str, str]:
+    own = PER_SCRIPT | WITHOUT_EPISODES.get(path.stem, set())
+    return {name: text for name, text in definitions(path).items() if name not in own}
+
+
 def differences(paths: list[Path]) -> list[str]:
     """For each version that departs from the commonest one: the diff, and the command that spreads either."""
-    texts = {path.stem: definitions(path) for path in paths}
+    texts = {path.stem: shared_definitions(path) for path in paths}
     reports = []
-    for name in sorted({name for found in texts.values() for name in found} - PER_SCRIPT):
+    for name in sorted({name for found in texts.values() for name in found}):
         versions = {script: found[name] for script, found in texts.items() if name in found}
         common = Counter(versions.values()).most_common(1)[0][0]
         usual = next(script for script, text in versions.items() if text == common)
@@ -50,13 +56,13 @@ def differences(paths: list[Path]) -> list[str]:
 
 def spread(source: Path, names: list[str], paths: list[Path]) -> list[Path]:
     """Returns the files that changed."""
-    chosen = definitions(source)
+    chosen = shared_definitions(source)
     for name in names:
-        if name not in chosen or name in PER_SCRIPT:
+        if name not in chosen:
             raise HarnessError(f"{source.name} has no shared definition named {name}.")
     changed = []
     for path in paths:
-        found = definitions(path)
+        found = shared_definitions(path)
         text = before = path.read_text(encoding="utf-8")
         for name in set(names) & set(found):
             text = text.replace("\n" + found[name], "\n" + chosen[name], 1)

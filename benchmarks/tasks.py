@@ -35,6 +35,7 @@ class Task:
     quick: bool = False
     own_problem: bool = False
     needs: str = ""
+    metric: str = "return"
     expert: str = ""
     beside_random: bool = False
     reaching: list[int] | None = None
@@ -45,7 +46,7 @@ class Task:
         env_id = str(HERE.parent / self.env_id) if ".py:" in self.env_id else self.env_id
         return [*([] if self.own_problem else ["--env-id", env_id]), "--total-timesteps", str(self.steps),
                 *shlex.split(self.flags), "--eval-every", str(self.steps // self.evaluations),
-                "--eval-episodes", str(self.episodes), "--device", "cpu"]
+                *(["--eval-episodes", str(self.episodes)] if self.episodes else []), "--device", "cpu"]
 
     def job(self, script: Path, seed: int, out: Path) -> Job:
         demos = ["--demos", str(self.demos_file(out))] if self.expert else []
@@ -59,6 +60,9 @@ class Task:
 
     def demos_file(self, out: Path) -> Path:
         return out.resolve() / self.expert / "demos.npz"
+
+    def curve(self, job: Job) -> Curve:
+        return read_scalars(job.folder)[f"eval/{self.metric}"]
 
     def meets_mark(self, finals: list[float]) -> bool:
         if self.reaching:
@@ -87,10 +91,6 @@ def read_tasks() -> list[Task]:
         return [Task(name, **entry) for name, entry in tomllib.load(file).items()]
 
 
-def evaluation_curve(job: Job) -> Curve:
-    return read_scalars(job.folder)["eval/return"]
-
-
 def commit() -> str:
     try:
         def git(*words: str) -> str:
@@ -117,10 +117,11 @@ def record(task: Task, jobs: list[Job], at_commit: str) -> None:
         head["random"] = random_score(jobs[0].script, jobs[0].folder, max(task.episodes, 20))
     seeds = []
     for job in jobs:
-        (steps, returns), result = evaluation_curve(job), job.result()
+        (steps, returns), result = task.curve(job), job.result()
+        metrics = {name: np.round(value, 4).tolist() for name, value in result["metrics"].items()}
         seeds.append({"seed": result["seed"], "train_seconds": round(result["train_seconds"], 1),
-                      "steps": steps.astype(int).tolist(), "returns": returns.round(2).tolist()}
-                     | ({"metrics": result["metrics"]} if result["metrics"] else {}))
+                      "steps": steps.astype(int).tolist(), "returns": returns.round(3).tolist()}
+                     | ({"metrics": metrics} if metrics else {}))
     lines = [f'  "{name}": {json.dumps(value)},\n' for name, value in head.items()]
     body = ",\n".join(f"    {json.dumps(seed)}" for seed in seeds)
     RESULTS.mkdir(exist_ok=True)

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import sys
 
@@ -6,10 +7,12 @@ import torch
 from harness import Script
 from hypothesis import settings
 
+from benchmarks.local import PRELOADED
 from benchmarks.scripts import all_scripts
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+multiprocessing.set_forkserver_preload(PRELOADED)
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")

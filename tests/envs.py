@@ -7,6 +7,7 @@ import time
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
 ACTIONS = {
     "discrete": lambda: spaces.Discrete(3, start=-1),
@@ -39,7 +40,7 @@ class Toy(gym.Env):
                  noisy=False, pause=0.0, log=None, render_mode=None):
         self.action_space, self.observation_space = ACTIONS[actions](), OBSERVATIONS[observations]()
         vars(self).update(length=length, reward_scale=reward_scale, fault=fault, fault_at=fault_at, reuse=reuse,
-                          noisy=noisy, pause=pause, log=log, render_mode=render_mode, total=0, array=np.zeros(3, "f"))
+                          noisy=noisy, pause=pause, log=log, render_mode=render_mode, total=0, array=None)
 
     def note(self, text):
         if self.log:
@@ -49,6 +50,7 @@ class Toy(gym.Env):
     def observe(self):
         obs = self.observation_space.sample()
         if self.reuse:
+            self.array = obs if self.array is None else self.array
             self.array[:] = obs
             return self.array
         return obs
@@ -75,6 +77,42 @@ class Toy(gym.Env):
 
     def render(self):
         return np.full((32, 32, 3), 40 * self.t % 256, np.uint8) if self.render_mode == "rgb_array" else None
+
+
+class ToyTeam(ParallelEnv):
+    """Toy, as a team of one."""
+
+    metadata, possible_agents = Toy.metadata, ["solo"]
+
+    def __init__(self, **options):
+        self.toy = Toy(**options)
+        self.render, self.render_mode = self.toy.render, self.toy.render_mode
+
+    def observation_space(self, agent):
+        return self.toy.observation_space
+
+    def action_space(self, agent):
+        return self.toy.action_space
+
+    def reset(self, seed=None, options=None):
+        self.agents = ["solo"]
+        return [{"solo": part} for part in self.toy.reset(seed=seed)]
+
+    def step(self, actions):
+        outcome = self.toy.step(actions["solo"])
+        self.agents = [] if outcome[2] else ["solo"]
+        return [{"solo": part} for part in outcome]
+
+
+class ThreeLives(Toy):
+    """Each of three lives lasts two steps and scores 5."""
+
+    def reset(self, **options):
+        return super().reset(**options)[0], {"lives": 3}
+
+    def step(self, action):
+        obs, *_ = super().step(action)
+        return obs, 5.0 * (self.t % 2), self.t == 6, False, {"lives": 3 - self.t // 2}
 
 
 class MaskedParts(Toy):

@@ -1,6 +1,7 @@
 """What the tests share: tiny runs of a script's copy, in this process or in their own."""
 
 import contextlib
+import functools
 import io
 import json
 import sys
@@ -9,20 +10,27 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
+from envs import Toy
+from exemptions import IMITATORS, OWN_PROBLEM, PIXELS, TEAMS
 
 from benchmarks import cli
 from benchmarks.jobs import flag_words
 from benchmarks.local import start_script
+from benchmarks.record import as_arrays, play_episode
 from benchmarks.scripts import all_scripts, copy_script, default_flags, find_script, load_script
-from benchmarks.subject import Subject
+from benchmarks.subject import SoloAgent, Subject
 
 ENVS = Path(__file__).with_name("envs.py")
 ROOT = Path(__file__).parent.parent
 TINY = {"total_timesteps": 64, "num_envs": 2, "num_steps": 8, "update_epochs": 2, "num_minibatches": 2,
         "learning_starts": 16, "train_frequency": 4, "updates_per_step": 0.25, "batch_size": 8, "buffer_size": 1000,
-        "target_network_frequency": 16, "hidden_sizes": [8, 8], "lstm_size": 8, "eval_every": 0, "eval_episodes": 2}
+        "target_network_frequency": 16, "hidden_sizes": [8, 8], "lstm_size": 8, "eval_every": 0, "eval_episodes": 2,
+        "num_workers": 1, "frame_size": 36, "validate_every": 2, "discriminator_updates": 2, "board_size": 4,
+        "classifier_updates": 3, "test_fraction": 0.002, "episode_days": 5, "max_nodes": 5, "folds": 40,
+        "stop_at_flag": False}
 
 
 def only(*names):
@@ -30,9 +38,14 @@ def only(*names):
     return pytest.mark.parametrize("script", names, indirect=True)
 
 
-def having(text):
+def exempt(*groups):
+    """Leaves some groups of exemptions.py out of the `script` fixture."""
+    return only(*[path.stem for path in all_scripts() if not any(path.stem in group for group in groups)])
+
+
+def having(text, but=()):
     """Narrows the `script` fixture to the scripts whose source holds some text, such as a definition."""
-    names = [path.stem for path in all_scripts() if text in path.read_text()]
+    names = [path.stem for path in all_scripts() if text in path.read_text() and path.stem not in but]
     assert names, text
     return only(*names)
 
@@ -57,20 +70,51 @@ def plainrl(*words):
     return capture(lambda: cli.main([str(word) for word in words]))
 
 
+def toy_demos(folder, actions="discrete", observations="box"):
+    file, env = folder / f"{actions}_{observations}.npz", Toy(actions, observations)
+    if not file.exists():
+        env.action_space.seed(0)
+        episodes = [play_episode(env, lambda obs, info: env.action_space.sample(), seed, 5)[0] for seed in range(8)]
+        np.savez(file, **as_arrays(episodes))
+    return str(file)
+
+
 class Script:
     def __init__(self, name, folder):
         self.name, self.path = name, copy_script(find_script(name), folder)
         self.module = load_script(self.path)
         self.defaults = default_flags(self.module)
-        self.kinds = Subject(self.path, folder).kinds
+        self.module.START_METHOD = "forkserver"  # seconds quicker for each worker; `process` leaves it as it is
+        self.toy = "ToyTeam" if name in TEAMS else "Toy"
+
+    @functools.cached_property
+    def kinds(self):
+        subject = Subject(self.path, self.path.parent)
+        subject.module = self.module
+        return [] if self.name in OWN_PROBLEM else subject.kinds
 
     def __getattr__(self, name):
         return getattr(self.module, name)
 
-    def flags(self, env="Toy", options=None, **flags):
-        tiny = {name: value for name, value in TINY.items() if name in self.defaults}
-        task = {"env_id": f"{ENVS}:{env}", "env_kwargs": {"actions": self.kinds[0]} | (options or {})}
-        return tiny | (task if "env_id" not in flags else {}) | {"run_dir": "run"} | flags
+    def toy_options(self, **options):
+        return {"actions": self.kinds[0]} | ({"observations": "pixels"} if self.name in PIXELS else {}) | options
+
+    def flags(self, env=None, options=None, **flags):
+        """A tiny run on a test environment, or on the script's own problem."""
+        tiny = {name: value for name, value in TINY.items() if name in self.defaults} | {"run_dir": "run"}
+        if self.name in OWN_PROBLEM:
+            assert not (env or options)
+            return tiny | ({"validation_fraction": 0.002} if "signal" in self.defaults else {}) | flags
+        options = self.toy_options(**options or {})
+        task = {} if "env_id" in flags else {"env_id": f"{ENVS}:{env or self.toy}", "env_kwargs": options}
+        if self.name in IMITATORS and flags.get("env_id") != self.defaults["env_id"]:
+            task["demos"] = toy_demos(self.path.parent, options["actions"], options.get("observations", "box"))
+        return tiny | task | flags
+
+    def solo(self, path):
+        """The loaded agent, where a team of one stands for its member."""
+        agent = self.load_agent(path)
+        return SoloAgent(agent) if self.name in TEAMS else agent
 
     def tiny_run(self, *args, **flags):
         return self.module.train(self.module.Args(**self.flags(*args, **flags)))
@@ -102,7 +146,8 @@ def checkpoint(path="run"):
 
 
 def weights(path="run"):
-    return torch.cat([tensor.flatten().double() for tensor in checkpoint(path)["agent"].values()])
+    saved = checkpoint(path)
+    return torch.cat([x.flatten().double() for part in ("agent", "learner") for x in saved.get(part, {}).values()])
 
 
 def read(path):

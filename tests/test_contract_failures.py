@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from harness import ENVS, checkpoint, having, only, read, wait_for_steps, wait_until, weights
+from exemptions import A3C, OWN_PROBLEM, PIXELS, SUPERVISED, TEAMS
+from harness import ENVS, checkpoint, exempt, having, only, read, wait_for_steps, wait_until, weights
 
 ENDLESS = {"total_timesteps": 10**8, "checkpoint_every": 0.05}
 
@@ -30,14 +31,16 @@ def test_bad_values(script):
                         ("hidden_sizes", [8, 0]), ("eval_episodes", 0), ("device", "cuda:99"), ("device", "abacus"),
                         ("total_timesteps", 3), ("env_id", "Nowhere-v0"), ("env_id", "missing.py:Env"),
                         ("env_id", "no_module:Env-v0"), ("env_id", f"{ENVS}:Missing"), ("video", "a.gif")]:
-        assert_refused(script, "--" + name.replace("_", "-"), **{name: value})
-    assert_refused(script, "colour", options={"colour": 1})
+        if name in script.defaults:
+            assert_refused(script, "--" + name.replace("_", "-"), **{name: value})
+    if "env_kwargs" in script.defaults:
+        assert_refused(script, "colour", env_kwargs=script.flags().get("env_kwargs", {}) | {"colour": 1})
 
 
 def test_python_values_that_a_checkpoint_cannot_hold(script):
     for value in (abs, {1: 2}, {3}):
         with pytest.raises(ValueError, match="must be JSON values"):
-            script.tiny_run(options={"fault": value})
+            script.tiny_run(**{"env_kwargs": {"fault": value}} if "env_kwargs" in script.defaults else {"seed": value})
 
 
 def test_flags_that_do_not_parse(script):
@@ -47,8 +50,11 @@ def test_flags_that_do_not_parse(script):
     assert not list(Path().iterdir())
 
 
+@exempt(OWN_PROBLEM)
 def test_unusable_spaces(script):
     assert_refused(script, "Text", options={"observations": "text"})
+    if script.name in PIXELS:
+        assert_refused(script, "needs images", options={"observations": "box"})
     assert_refused(script, "MultiBinary", options={"actions": "binary"})
     for kind in {"discrete", "box"} - set(script.kinds):
         assert_refused(script, "ppo_discrete.py" if kind == "discrete" else "_continuous.py", options={"actions": kind})
@@ -56,6 +62,7 @@ def test_unusable_spaces(script):
         assert_refused(script, "finite bounds", options={"actions": "unbounded"})
 
 
+@exempt(OWN_PROBLEM, TEAMS)
 def test_missing_extras(script, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("gymnasium.envs.box2d")]:
         monkeypatch.delitem(sys.modules, name)
@@ -97,6 +104,7 @@ def test_damaged_and_foreign_checkpoints(script):
     assert script.cli("--play", "nowhere").code == script.cli("--resume", "run/best.pt").code == 2
 
 
+@exempt(OWN_PROBLEM)
 def test_a_name_from_a_checkpoint_is_called_only_if_it_is_an_environment_class(script):
     script.tiny_run()
     saved = checkpoint()
@@ -107,11 +115,14 @@ def test_a_name_from_a_checkpoint_is_called_only_if_it_is_an_environment_class(s
 
 
 @pytest.mark.parametrize("fault", ["reward", "observation"])
+@exempt(OWN_PROBLEM, SUPERVISED)
 def test_a_value_that_is_not_finite(script, fault):
+    if script.name in PIXELS and fault == "observation":
+        pytest.skip("bytes are always finite")
     code, _, err = script.cli(*script.words(options={"fault": fault}, checkpoint_every=0))
-    assert code == 1 and f"{fault} is not finite at step 40" in err
+    assert code == 1 and f"{fault} is not finite at step 40" in err, err
     assert read("run/result.json")["status"] == "failed"
-    assert checkpoint()["steps"] == 32 and weights().isfinite().all()
+    assert checkpoint()["steps"] in ((0, 16, 32) if script.name in A3C else (32,)) and weights().isfinite().all()
 
 
 def test_a_loss_that_is_not_finite(script):
@@ -168,6 +179,7 @@ def test_a_live_run_is_locked_and_a_killed_one_resumes(script):
     assert_resumes(script)
 
 
+@exempt(OWN_PROBLEM, A3C)
 def test_a_second_ctrl_c_quits_at_once(script):
     steps = Path("steps.txt")
     with script.process(*script.words(options={"fault": "hang", "fault_at": 1, "log": str(steps)})) as process:
@@ -204,6 +216,7 @@ def test_a_dead_process_leaves_no_orphan(script, victim):
 
 
 @pytest.mark.slow
+@exempt({"a3c_mario"})  # an isolated Python does not see the stand-in game
 def test_the_copy_runs_alone_and_gives_the_same_weights_in_a_new_process(script):
     done = subprocess.run([sys.executable, "-I", script.path, *script.words(run_dir="there")], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"") and b"\r" not in done.stdout

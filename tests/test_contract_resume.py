@@ -7,7 +7,9 @@ import imageio.v3
 import numpy as np
 import pytest
 import torch
-from harness import ENVS, checkpoint, edited_copy, having, read, weights
+from envs import Toy
+from exemptions import A3C, APPLIED, NO_EPISODES, OWN_PROBLEM
+from harness import ENVS, checkpoint, edited_copy, exempt, having, read, weights
 
 from benchmarks.runs import read_scalars
 from benchmarks.scripts import load_script
@@ -22,7 +24,7 @@ def plain(state):
 
 def test_resume_restores_every_saved_part(script):
     """Resuming a finished run loads all the parts and saves them again, so anything not restored would differ."""
-    first = script.tiny_run(gamma=0.5)
+    first = script.tiny_run(learning_rate=0.125)
     before = plain(checkpoint())
     second = script.train(script.Args(resume="run"))
     after = plain(checkpoint())
@@ -34,17 +36,19 @@ def test_resume_restores_every_saved_part(script):
 
 
 def test_resume_trains_on_with_a_raised_budget(script):
-    script.tiny_run(gamma=0.5, eval_every=32)
+    script.tiny_run(learning_rate=0.125, eval_every=32)
     shutil.copytree("run", "twin")
     before = weights()
-    assert script.cli("--resume", "run", "--total-timesteps", "128", "--gamma", "0.5").code == 0
+    assert script.cli("--resume", "run", "--total-timesteps", "128", "--learning-rate", "0.125").code == 0
     assert script.train(script.Args(resume="twin", total_timesteps=128))["steps"] == 128
     assert torch.equal(weights("run"), weights("twin")) and not torch.equal(weights(), before)
-    assert read("run/config.json")["gamma"] == 0.5
+    assert read("run/config.json")["learning_rate"] == 0.125
     steps, returns = read_scalars(Path("run"))["eval/return"]
-    assert list(steps) == [32, 64, 96, 128] and checkpoint("run/best.pt")["eval_return"] == pytest.approx(max(returns))
+    assert list(steps) == [32, 64, 96, 128] or (script.name in A3C and {64, 128} <= set(steps))
+    assert checkpoint("run/best.pt")["eval_return"] == pytest.approx(max(returns))
 
 
+@exempt(NO_EPISODES)
 def test_resume_evaluates_again_for_another_number_of_episodes(script):
     script.tiny_run()
     assert len(script.train(script.Args(resume="run", eval_episodes=3))["eval_returns"]) == 3
@@ -57,28 +61,31 @@ def test_a_budget_equal_to_the_default_counts_as_given(script):
 
 
 def test_resume_refuses_changes(script):
-    script.tiny_run(gamma=0.5, seed=2)
+    script.tiny_run(learning_rate=0.125, seed=2)
     before = Path("run/checkpoint.pt").read_bytes()
-    for flag, value in [("--gamma", script.defaults["gamma"]), ("--seed", 1), ("--hidden-sizes", 9),
+    for flag, value in [("--learning-rate", script.defaults["learning_rate"]), ("--seed", 1), ("--hidden-sizes", 9),
                         ("--total-timesteps", 32), ("--run-dir", "elsewhere"), ("--env-id", "Other-v0")]:
-        code, _, err = script.cli("--resume", "run", flag, value)
-        assert code == 2 and flag in err
-    with pytest.raises(ValueError, match=r"--gamma cannot change from 0\.5"):
-        script.train(script.Args(resume="run", gamma=script.defaults["gamma"]))
+        code, out, err = script.cli("--resume", "run", flag, value)
+        assert code == 2 and flag in out + err
+    with pytest.raises(ValueError, match=r"--learning-rate cannot change from 0\.125"):
+        script.train(script.Args(resume="run", learning_rate=script.defaults["learning_rate"]))
     assert Path("run/checkpoint.pt").read_bytes() == before and Path("run/result.json").exists()
 
 
+@exempt(OWN_PROBLEM)
 def test_a_run_opens_from_another_folder_and_its_agent_without_the_environment(script, monkeypatch):
     shutil.copy(ENVS, "mine.py")
-    script.tiny_run(env_id="mine.py:Toy", env_kwargs={"actions": script.kinds[0]})
+    script.tiny_run(env_id=f"mine.py:{script.toy}", env_kwargs=script.toy_options())
     monkeypatch.chdir("run")
     Path("mine.py").write_text("raise SystemExit('a namesake')")
     assert script.train(script.Args(resume=".", total_timesteps=96))["steps"] == 96
     assert script.cli("--play", ".").code == 0
     Path("../mine.py").unlink()
-    assert np.isfinite(script.load_agent(".").value(np.zeros(3)))
+    env = Toy(**script.toy_options())
+    assert script.solo(".").act(env.observation_space.sample()) in env.action_space
 
 
+@exempt(NO_EPISODES)
 def test_play_repeats_the_last_evaluation_and_writes_nothing(script):
     returns = script.tiny_run()["eval_returns"]
     files = sorted(Path().rglob("*"))
@@ -88,6 +95,7 @@ def test_play_repeats_the_last_evaluation_and_writes_nothing(script):
     assert sorted(Path().rglob("*")) == files
 
 
+@exempt(OWN_PROBLEM)
 def test_render_and_video(script):
     script.tiny_run(options={"log": "log.txt"})
     assert script.cli("--play", "run", "--render").code == 0
@@ -99,10 +107,13 @@ def test_render_and_video(script):
     assert code == 2 and ".gif" in err
 
 
+@exempt(NO_EPISODES)
 def test_video_of_the_default_task(script):
-    script.tiny_run(env_id=script.defaults["env_id"], env_kwargs={"max_episode_steps": 3})
+    task = {"env_id": script.defaults.get("env_id"), "env_kwargs": {"max_episode_steps": 3}}
+    script.tiny_run(**{name: value for name, value in task.items() if name in script.defaults})
     assert script.cli("--play", "run", "--video", "a.gif").code == 0
     assert imageio.v3.imread("a.gif", index=0).std() > 0
+    assert script.name not in APPLIED or script.cli("--play", "run", "--render", "--eval-episodes", "1").code == 0
 
 
 @having("alpha: Positive")

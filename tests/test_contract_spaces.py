@@ -6,43 +6,51 @@ import numpy as np
 import pytest
 import torch
 from envs import Toy
-from harness import having, only, weights
+from exemptions import NO_EPISODES, OWN_PROBLEM, PIXELS, SUPERVISED, TEAMS
+from harness import exempt, having, only, weights
 
 from benchmarks.runs import read_scalars
 
 
 def exercise(script, **options):
     """Trains, then drives the loaded agent as a user would."""
-    folder = "_".join(options.values())
+    folder, options = "_".join(options.values()), script.toy_options(**options)
     script.tiny_run(options=options, run_dir=folder)
-    agent, env = script.load_agent(folder), Toy(**options)
-    assert (agent.observation_space, agent.action_space) == (env.observation_space, env.action_space)
+    agent, env = script.solo(folder), Toy(**options)
+    assert script.name in TEAMS or (agent.observation_space, agent.action_space) == (
+        env.observation_space, env.action_space)
     for greedy in (True, False) * 5:
         obs = env.observation_space.sample()
         assert agent.act(obs, greedy=greedy) in env.action_space
-        assert type(agent.value(obs)) is float
+        assert script.name == "bc" or type(agent.value(obs)) is float
 
 
 @pytest.mark.parametrize("observations", ["scalar", "pixels", "discrete", "nested"])
+@exempt(OWN_PROBLEM, PIXELS)
 def test_observation_spaces(script, observations):
     exercise(script, actions=script.kinds[0], observations=observations)
 
 
+@exempt(OWN_PROBLEM)
 def test_action_spaces(script):
     for kind in script.kinds:
         for actions in {"box": ["box", "matrix", "whole"], "discrete": ["discrete", "narrow"]}[kind]:
             exercise(script, actions=actions)
 
 
+@exempt(OWN_PROBLEM)
 def test_an_observation_of_the_wrong_shape_is_named(script):
     script.tiny_run()
-    with pytest.raises(ValueError, match=r"shape \(2, 3\), but its space has \(3,\)"):
-        script.load_agent("run").act(np.zeros((2, 3)))
+    with pytest.raises(ValueError, match=r"shape \(2, 3\), but its space has \((4, 4, )?3,?\)"):
+        script.solo("run").act(np.zeros((2, 3)))
 
 
 def test_greedy_actions_repeat_and_sampled_ones_vary(script):
     script.tiny_run()
-    agent, obs = script.load_agent("run/checkpoint.pt"), np.zeros(3, np.float32)
+    agent, env = script.load_agent("run/checkpoint.pt"), script.make_env(script.Args(**script.flags()))
+    obs = env.observation_space.sample() if script.name in NO_EPISODES else env.reset(seed=0)[0]
+    if script.name == "ppo_graph_explainer":  # its first move has no alternative
+        obs = env.step(agent.act(obs))[0]
 
     def distinct(greedy):
         actions = []
@@ -54,13 +62,14 @@ def test_greedy_actions_repeat_and_sampled_ones_vary(script):
     assert distinct(True) == 1 < distinct(False)
 
 
+@exempt(OWN_PROBLEM)
 def test_a_reused_observation_array_changes_nothing(script):
     script.tiny_run(run_dir="copied")
     script.tiny_run(options={"reuse": True}, run_dir="reused")
     assert torch.equal(weights("copied"), weights("reused"))
 
 
-@having("def scale_to_bounds")
+@having("def scale_to_bounds", but=SUPERVISED)
 def test_first_actions_spread_around_the_middle_of_the_bounds(script):
     settings = {"learning_starts": 0, "noise_theta": 1.0, "learning_rate": 1e-9}
     script.tiny_run(options={"actions": "box", "log": "actions.txt"}, total_timesteps=256,

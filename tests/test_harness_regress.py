@@ -5,16 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import ENVS, edited_copy, plainrl, read
+from exemptions import PIXELS
+from harness import ENVS, edited_copy, exempt, plainrl, read
 
 from benchmarks import regress, tasks
 
 STEPS = np.arange(1, 10) * 100
 
 
+@exempt(PIXELS)
 def test_each_script_has_one_quick_task_and_it_is_what_no_flags_do(script):
     (task,) = [task for task in tasks.read_tasks() if task.script == script.name and task.quick]
-    assert (task.env_id, task.steps, task.flags) == (script.defaults["env_id"], script.defaults["total_timesteps"], "")
+    assert (task.env_id, task.steps, task.flags) == (script.Args().env_id, script.defaults["total_timesteps"], "")
 
 
 def test_every_task_has_results_for_its_present_settings():

@@ -48,7 +48,9 @@ def test_each_step_of_the_pseudocode_is_marked_in_the_code(script):
 def test_imports_only_the_libraries_that_it_declares(script):
     source = script.path.read_text()
     metadata = tomllib.loads(re.sub(r"(?m)^# ?", "", source.split("# /// script\n")[1].split("# ///")[0]))
-    declared = {re.match(r"\w+", requirement)[0] for requirement in metadata["dependencies"]}
+    packages = {re.match(r"[\w-]+", requirement)[0] for requirement in metadata["dependencies"]}
+    modules = {"liac-arff": "arff", "pygame-ce": "pygame"}
+    declared = {modules.get(name, name.replace("-", "_")) for name in packages} - {"mpe2"}  # --env-id imports that
     imported = {(getattr(node, "module", None) or node.names[0].name).split(".")[0]
                 for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Import | ast.ImportFrom)}
     assert imported - sys.stdlib_module_names == declared
@@ -57,7 +59,7 @@ def test_imports_only_the_libraries_that_it_declares(script):
 def test_carries_nothing_that_it_does_not_use(script):
     tree = ast.parse(script.path.read_text())
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
-    assert set(definitions(script.path)) - used - {script.defaults["env_id"]} == set()
+    assert set(definitions(script.path)) - used - {script.defaults.get("env_id")} == set()
 
 
 def test_importing_does_nothing(script, capsys):

@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from exemptions import IMITATORS, OWN_PROBLEM
 from harness import checkpoint, having, only, weights
 
 from benchmarks.probe_envs import Absorb, Chain, Idle, Masked
@@ -15,7 +16,7 @@ from benchmarks.subject import Subject
 
 
 @pytest.mark.slow
-@having("gae_lambda: Fraction")
+@having("gae_lambda: Fraction", but=OWN_PROBLEM | IMITATORS)
 @pytest.mark.parametrize("flags", [{"gae_lambda": 1.0}, {"gae_lambda": 0.95, "num_steps": 1, "num_envs": 23}])
 def test_chain_values_for_other_lambdas_and_one_step_rollouts(script, flags):
     trained = Subject(script.path, Path()).train(Chain, 150, **flags)
@@ -57,7 +58,7 @@ def test_one_legal_action_has_entropy_zero(script):
     assert read_scalars(trained.folder)["losses/entropy"][1][0] == 0 and weights(trained.folder).isfinite().all()
 
 
-@having("def clipped_surrogate_loss")
+@having("def clipped_surrogate_loss", but={"ppo_graph_explainer"})  # its updates differ in number
 def test_the_ratio_is_one_in_the_first_minibatch_of_every_update(script):
     with mock.patch.object(script.module, "clipped_surrogate_loss", wraps=script.clipped_surrogate_loss) as loss:
         script.tiny_run(learning_rate=0.03)
@@ -112,11 +113,11 @@ def test_no_curiosity_is_plain_a2c(copies):
 @pytest.mark.slow
 def test_memory_stays_flat_over_a_run_ten_times_as_long(script):
     """Tensors are counted through their Python objects: a list that kept one for each step would show."""
-    peaks = []
+    peaks, quicker = [], {"num_envs": 4, "updates_per_step": 0.05, "batch_size": 32, "validate_every": 1}
+    quicker = {name: value for name, value in quicker.items() if name in script.defaults}
     for steps in (64, 320, 3200):  # the first warms the caches
         tracemalloc.start()
-        script.tiny_run(total_timesteps=steps, run_dir=f"run{steps}", num_envs=4,
-                        **{"updates_per_step": 0.05} if "buffer_size" in script.defaults else {})
+        script.tiny_run(total_timesteps=steps, run_dir=f"run{steps}", **quicker)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 150_000

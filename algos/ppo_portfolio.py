@@ -1,0 +1,1232 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["torch>=2.6", "gymnasium[classic-control]>=1.3", "tyro>=0.9.20", "tensorboard>=2.18",
+#                 "numpy>=1.26", "tqdm>=4.66", "imageio[ffmpeg]>=2.35", "pandas>=2.2", "matplotlib>=3.8"]
+# ///
+"""PPO manages a portfolio: an environment of your own, made from a table of prices.
+
+Each day the agent divides its wealth among cash and N assets, and pays for what it trades. One small network judges
+every asset, so each asset's history teaches it about all. It trains on the early days and is judged on later ones.
+This shows how to pose the problem; on real prices, expect it not to beat simply holding them.
+
+Jiang, Xu and Liang 2017, A Deep Reinforcement Learning Framework for the Financial Portfolio Management Problem,
+https://arxiv.org/abs/1706.10059
+
+Repeat:
+  1. In N stretches of the training days, for T days: draw a score for each asset, and hold their softmax.
+  2. Estimate each step's advantage A with GAE, and its return as A + V(s).
+  3. For K epochs, on each minibatch:
+  4.    Form the loss: clipped surrogate + (V(s) - return)² - c2 entropy.
+  5.    Take a gradient step.
+
+Beyond the paper: it differentiates the reward itself, and we use PPO, which needs no model of the market. The network
+is a perceptron on closing prices, and the cost is the first-order one, c × the share traded.
+
+    python ppo_portfolio.py --data prices.csv --run-dir runs/fund
+    python ppo_portfolio.py --play runs/fund/best.pt
+"""
+
+import codecs
+import contextlib
+import copy
+import csv
+import io
+import json
+import math
+import os
+import platform
+import random
+import re
+import shlex
+import signal
+import sys
+import time
+import warnings
+import zipfile
+import zlib
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
+from importlib.metadata import version
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self, cast
+
+import gymnasium as gym
+import numpy as np
+import torch
+import tyro
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch import Tensor, nn
+from tqdm import tqdm
+
+
+def log_growth(held: np.ndarray, weights: np.ndarray, change: np.ndarray, cost: float) -> tuple[float, float]:
+    """r = log((1 - c τ) w·y), and the share of wealth traded, τ = Σ_assets |w_i - h_i|.
+
+    Each array is [cash and assets]. h is what yesterday's weights have drifted to, and y is tomorrow's price / today's.
+    """
+    traded = float(np.abs(weights - held)[1:].sum())
+    return math.log((1 - cost * traded) * (weights @ change)), traded
+
+
+def drifted(weights: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """h = w ⊙ y / w·y: the weights after prices have moved. Nothing is traded, so this costs nothing."""
+    return weights * change / (weights @ change)
+
+
+def performance(growths: Sequence[float], trades: Sequence[float], periods_per_year: float) -> dict[str, float]:
+    """From each period's log growth and share traded. Wealth starts at 1, and cash earns nothing."""
+    wealth, gains = np.exp(np.cumsum([0, *growths])), np.expm1(growths)
+    sharpe = gains.mean() / gains.std(ddof=1) * math.sqrt(periods_per_year) if gains.std() > 1e-12 else 0.0
+    return {"final_value": wealth[-1], "sharpe": sharpe,
+            "max_drawdown": (1 - wealth / np.maximum.accumulate(wealth)).max(), "turnover": float(np.mean(trades))}
+
+
+def generalized_advantages(reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor,
+                           truncated: Tensor, gamma: float, gae_lambda: float) -> Tensor:
+    """A_t = δ_t + γ λ A_{t+1} within an episode, where δ_t = r_t + γ (1 - terminated_t) V(s'_t) - V(s_t).
+
+    All tensors are [steps, envs]. A time limit cuts the sum but keeps V(s'): the future still has value there.
+    """
+    advantage = reward + gamma * (1 - terminated) * next_value - value
+    decay = gamma * gae_lambda * (1 - terminated) * (1 - truncated)
+    for t in reversed(range(len(reward) - 1)):
+        advantage[t] += decay[t] * advantage[t + 1]
+    return advantage
+
+
+def standardize(x: Tensor) -> Tensor:
+    """(x - mean) / std, over all elements."""
+    return (x - x.mean()) / (x.std(correction=0) + 1e-8)
+
+
+def clipped_surrogate_loss(log_ratio: Tensor, advantage: Tensor, clip_coef: float) -> Tensor:
+    """L = -E[min(ρ A, clip(ρ, 1 - ε, 1 + ε) A)], where ρ = π(a|s) / π_old(a|s). Both tensors are [batch]."""
+    ratio = log_ratio.exp()
+    return -torch.min(ratio * advantage, ratio.clamp(1 - clip_coef, 1 + clip_coef) * advantage).mean()
+
+
+def approximate_kl(log_ratio: Tensor) -> Tensor:
+    """KL(π_old ‖ π) ≈ E[ρ - 1 - log ρ], which is unbiased and never negative. log_ratio is [batch]."""
+    return (log_ratio.expm1() - log_ratio).mean()
+
+
+def gaussian_log_prob(z: Tensor, log_std: Tensor) -> Tensor:
+    """log N(a; μ, σ) = Σ_i -z_i²/2 - log σ_i - log √(2π), where z = (a - μ) / σ. Sums over the last axis."""
+    return (-0.5 * z.square() - log_std - 0.5 * math.log(2 * math.pi)).sum(dim=-1)
+
+
+def clip_gradient(parameters: Iterable[Tensor], max_norm: float) -> None:
+    """g ← g min(1, max_norm / ‖g‖), for the gradient g of all the parameters together."""
+    grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
+    torch._foreach_mul_(grads, (max_norm / (norm + 1e-6)).clamp(max=1))
+
+
+# Kinds of flag. A value outside the range is refused.
+Count = Annotated[int, "at least 1"]
+Natural = Annotated[int, "at least 0"]
+Positive = Annotated[float, "above 0"]
+NonNegative = Annotated[float, "at least 0"]
+Fraction = Annotated[float, "between 0 and 1"]
+Sizes = Annotated[Sequence[int], "at least 1"]
+
+
+@dataclass(kw_only=True)
+class Args:
+    """Trains PPO to divide wealth among assets, from a table of prices."""
+
+    learning_rate: Positive = 2e-3
+    """Adam's step size."""
+    anneal_lr: bool = True
+    """Lower the learning rate linearly to 0 over the budget."""
+    gamma: Fraction = 0.9
+    """γ, the discount. A decision reaches later days only through the cost of undoing it."""
+    gae_lambda: Fraction = 0.5
+    """λ: 0 trusts the critic, 1 trusts the rewards."""
+    num_envs: Count = 32
+    """N, stretches of days stepped together."""
+    num_steps: Count = 64
+    """T, steps of each environment in a rollout."""
+    update_epochs: Count = 4
+    """K, passes over each rollout."""
+    num_minibatches: Count = 4
+    """Gradient steps in each pass."""
+    clip_coef: Positive = 0.2
+    """ε, how far the probability ratio may move from 1 and still earn credit."""
+    ent_coef: NonNegative = 0.0
+    """c2, the weight of the entropy bonus."""
+    max_grad_norm: Positive = 0.5
+    """A network's gradient is scaled down to this length if it is longer."""
+    hidden_sizes: Sizes = (32,)
+    """Layer widths of the actor's network for one asset, and of the critic's."""
+    initial_std: Positive = 1.0
+    """The first standard deviation of the scores."""
+    window: Count = 20
+    """Days of prices in an observation; at least 3."""
+    cost: Fraction = 0.0025
+    """c, the share of each trade that is lost; below 0.5."""
+    episode_days: Count = 100
+    """The length of a training episode, which starts in cash on a random training day."""
+    validation_fraction: Fraction = 0.2
+    """The share of the days, after the training days, on which best.pt is chosen."""
+    test_fraction: Fraction = 0.2
+    """The share of the days, at the end, that the metrics describe."""
+    signal: NonNegative = 0.004
+    """In the synthetic market, the size of each asset's slowly changing daily drift; 0 makes a random walk."""
+    data: str | None = None
+    """A CSV file with a date column and a column of prices for each asset. By default, a synthetic market."""
+
+    seed: Natural = 1
+    """The same seed gives the same run on a CPU."""
+    total_timesteps: Count = 150_000
+    """The budget of environment steps, summed over the environments."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    num_threads: Count = 1
+    """CPU threads for PyTorch; only large networks gain from more."""
+    run_dir: str | None = None
+    """The folder to write; by default a new one under runs/."""
+    eval_every: Natural = 30_000
+    """Steps between greedy evaluations; 0 evaluates only at the end."""
+    eval_episodes: Count = 1
+    """Episodes in an evaluation."""
+    checkpoint_every: NonNegative = 60.0
+    """Seconds between checkpoints."""
+    stop_return: float | None = None
+    """Stop at the first evaluation whose mean return reaches this."""
+    resume: str | None = None
+    """Continue this run folder with its saved settings."""
+    play: str | None = None
+    """Evaluate this run folder or .pt file instead of training."""
+    render: bool = False
+    """With --play: show the episodes in a window."""
+    video: str | None = None
+    """With --play: write the first episode to this .gif or .mp4 file."""
+
+    def __new__(cls, **flags: Any) -> Self:
+        """Notes which flags were given: a resumed run takes the others from its checkpoint."""
+        args = super().__new__(cls)
+        vars(args)["_given"] = tuple(flags)
+        return args
+
+    def __post_init__(self) -> None:
+        self.data = self.data and os.path.abspath(self.data)  # so that the run opens from any folder
+
+    @property
+    def env_id(self) -> str:
+        return Path(self.data).name if self.data else "synthetic-market"
+
+    @cached_property
+    def prices(self) -> "Prices":
+        return read_prices(Path(self.data)) if self.data else synthetic_prices(self.signal, self.seed)
+
+
+class Prices(NamedTuple):
+    dates: np.ndarray  # [days], oldest first
+    closes: np.ndarray  # [days, assets]
+
+
+def synthetic_prices(signal: float, seed: int, days: int = 6000, assets: int = 5) -> Prices:
+    """A day's log return is 1% of noise plus a drift that fades over about 20 days, so a trend tends to go on."""
+    noise, shocks = np.random.default_rng(seed).normal(size=(2, days, assets))
+    drift = np.zeros((days, assets))
+    for day in range(1, days):
+        drift[day] = 0.95 * drift[day - 1] + signal * math.sqrt(1 - 0.95**2) * shocks[day]
+    dates = np.datetime64("2000-01-01") + (np.arange(days) * 365.25 / 252).astype(int)
+    return Prices(dates, 100 * np.exp(np.cumsum(drift + 0.01 * noise - 0.01**2 / 2, axis=0)))
+
+
+def split_days(args: Args) -> tuple[range, ...]:
+    """The days of the training, validation and test decisions. Each is paid by the next day's prices."""
+    first, last = args.window - 1, len(args.prices.closes) - 1
+    test = last - round(args.test_fraction * (last - first))
+    validation = test - round(args.validation_fraction * (last - first))
+    return range(first, validation), range(validation, test), range(test, last)
+
+
+class Market(gym.Env):
+    """Each day, the action is the share of wealth to hold in cash and in each asset. It pays the log growth."""
+
+    def __init__(self, args: Args, days: range, episode_days: int) -> None:
+        self.closes, self.window, self.cost = args.prices.closes, args.window, args.cost
+        self.days, self.episode_days, assets = days, min(episode_days, len(days)), self.closes.shape[1]
+        self.action_space = spaces.Box(0, 1, (1 + assets,))
+        self.observation_space = spaces.Dict(prices=spaces.Box(0, np.inf, (assets, args.window)),
+                                             weights=spaces.Box(0, 1, (1 + assets,)))
+
+    def observe(self) -> dict[str, np.ndarray]:
+        """The window that ends today, relative to today's close; and the weights now held."""
+        window = self.closes[self.day + 1 - self.window: self.day + 1] / self.closes[self.day]
+        return {"prices": window.T.astype(np.float32), "weights": self.held.astype(np.float32)}
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.day = self.days[self.np_random.integers(len(self.days) - self.episode_days + 1)]
+        self.held, self.growths, self.trades = np.eye(1 + self.closes.shape[1])[0], list[float](), list[float]()
+        return self.observe(), {}
+
+    def step(self, action: Any) -> tuple[dict, float, bool, bool, dict[str, Any]]:
+        weights = np.asarray(action, float) / np.sum(action, dtype=float)
+        change = np.append(1, self.closes[self.day + 1] / self.closes[self.day])
+        growth, traded = log_growth(self.held, weights, change, self.cost)
+        self.day, self.held = self.day + 1, drifted(weights, change)
+        self.growths.append(growth)
+        self.trades.append(traded)
+        return self.observe(), growth, False, len(self.growths) == self.episode_days, {}
+
+
+class Transitions(NamedTuple):
+    """Steps of experience. Where an episode ends, next_obs is its last observation, not the next one's first."""
+
+    obs: Tensor
+    action: Tensor
+    reward: Tensor
+    next_obs: Tensor
+    terminated: Tensor
+    truncated: Tensor
+
+
+def relu_mlp(inputs: int, hidden_sizes: Sequence[int], outputs: int) -> nn.Sequential:
+    layers = [nn.Linear(m, n) for m, n in pairwise([inputs, *hidden_sizes, outputs])]
+    return nn.Sequential(*[part for layer in layers[:-1] for part in (layer, nn.ReLU(inplace=True))], layers[-1])
+
+
+def asset_features(obs: Tensor, assets: int) -> Tensor:
+    """[..., assets, window], from flat observations: an asset's daily log returns, then its weight.
+
+    The returns are divided by their size over all the assets, so that calm and wild markets look alike.
+    """
+    prices, held = obs[..., :-1 - assets].unflatten(-1, (assets, -1)), obs[..., -assets:]
+    returns = prices.log().diff(dim=-1)
+    size = returns.square().mean(dim=(-2, -1), keepdim=True).sqrt()
+    return torch.cat([returns / (size + 1e-8), held.unsqueeze(-1)], dim=-1)
+
+
+class Scorer(nn.Module):
+    """One network scores every asset from its own features. Cash has a learned constant. Softmax makes them weights."""
+
+    def __init__(self, window: int, hidden_sizes: Sequence[int]) -> None:
+        super().__init__()
+        self.score, self.cash = relu_mlp(window, hidden_sizes, 1), nn.Parameter(torch.zeros(1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """[..., cash and assets]."""
+        return torch.cat([self.cash.expand(*features.shape[:-2], 1), self.score(features).squeeze(-1)], dim=-1)
+
+
+class Agent(nn.Module):
+    def __init__(self, args: Args, observation_space: gym.Space, action_space: Any) -> None:
+        super().__init__()
+        self.observation_space, self.action_space = observation_space, action_space
+        self.assets = action_space.shape[0] - 1
+        self.scorer, self.critic = Scorer(args.window, args.hidden_sizes), relu_mlp(args.window, args.hidden_sizes, 1)
+        self.log_std = nn.Parameter(torch.tensor([math.log(args.initial_std)]))
+
+    def sample(self, obs: Tensor) -> Tensor:
+        mean = self.scorer(asset_features(obs, self.assets))
+        return mean + self.log_std.exp() * torch.randn_like(mean)
+
+    def log_prob(self, features: Tensor, scores: Tensor) -> Tensor:
+        return gaussian_log_prob((scores - self.scorer(features)) / self.log_std.exp(), self.log_std)
+
+    def state_values(self, features: Tensor) -> Tensor:
+        """In percent, as the mean of the assets' contributions."""
+        return self.critic(features).mean(dim=(-2, -1))
+
+    def env_actions(self, scores: Tensor) -> np.ndarray:
+        return scores.softmax(dim=-1).cpu().numpy()
+
+    @torch.inference_mode()
+    def act(self, obs: Any, greedy: bool = True) -> Any:
+        """One observation as the environment gives it, to one action as the environment takes it."""
+        x = as_input(self, obs)
+        return self.env_actions(self.scorer(asset_features(x, self.assets)) if greedy else self.sample(x))[0]
+
+    @torch.inference_mode()
+    def value(self, obs: Any) -> float:
+        """The critic's estimate of the discounted return, in the environment's own reward units."""
+        return self.state_values(asset_features(as_input(self, obs), self.assets)).item() / 100
+
+
+def collect_rollout(envs: "Envs", policy: Callable[[Tensor], Tensor], num_steps: int) -> Transitions:
+    """Transitions as [steps, envs, ...]. An environment whose episode ends starts the next by itself."""
+    with torch.inference_mode():
+        steps = [envs.step(policy(envs.obs)) for _ in range(num_steps)]
+    return Transitions(*map(torch.stack, zip(*steps, strict=True)))
+
+
+def minibatches(tensors: Sequence[Tensor], epochs: int, count: int) -> Iterator[tuple[Tensor, ...]]:
+    """In each epoch, shuffles the [steps, envs, ...] tensors alike and deals them into `count` minibatches."""
+    rows = [tensor.flatten(0, 1) for tensor in tensors]
+    for _ in range(epochs):
+        order = torch.randperm(len(rows[0]), device=rows[0].device)
+        yield from zip(*(tensor[order].tensor_split(count) for tensor in rows), strict=True)
+
+
+def train(args: Args) -> dict[str, Any]:
+    """Trains an agent and returns the contents of result.json."""
+    run = Run(args)  # counts steps, logs, evaluates and saves; it is below the line, with `envs`
+    args = run.args  # on --resume, the saved settings
+    agent = Agent(args, run.observation_space, run.action_space).to(run.device)
+    optimizer = torch.optim.Adam(agent.parameters(), args.learning_rate, eps=1e-5, fused=True)
+
+    with run.training(agent, optimizer=optimizer, data=DataStamp(args.prices.closes)) as envs:
+        while run.continues(args.num_envs * args.num_steps):
+            if args.anneal_lr:
+                optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - run.steps / args.total_timesteps)
+
+            # 1. Run the policy.
+            rollout = collect_rollout(envs, agent.sample, args.num_steps)
+            states, next_states = (asset_features(obs, agent.assets) for obs in (rollout.obs, rollout.next_obs))
+
+            # 2. Estimate advantages and returns, in percent.
+            with torch.no_grad():
+                old_log_probs, values = agent.log_prob(states, rollout.action), agent.state_values(states)
+                advantages = generalized_advantages(100 * rollout.reward, values, agent.state_values(next_states),
+                                                    rollout.terminated, rollout.truncated, args.gamma, args.gae_lambda)
+
+            # 3. For K epochs, on each minibatch:
+            batch = states, rollout.action, old_log_probs, standardize(advantages), advantages + values
+            for state, scores, old_log_prob, advantage, target in minibatches(
+                    batch, args.update_epochs, args.num_minibatches):
+                # 4. Form the loss.
+                log_ratio = agent.log_prob(state, scores) - old_log_prob
+                policy_loss = clipped_surrogate_loss(log_ratio, advantage, args.clip_coef)
+                value_loss = nn.functional.mse_loss(agent.state_values(state), target)
+                entropy = (1 + agent.assets) * (agent.log_std[0] + 0.5 * math.log(2 * math.pi * math.e))
+                loss = policy_loss + value_loss - args.ent_coef * entropy
+
+                # 5. Take a gradient step.
+                optimizer.zero_grad()
+                loss.backward()
+                clip_gradient([*agent.scorer.parameters(), agent.log_std], args.max_grad_norm)
+                clip_gradient(agent.critic.parameters(), args.max_grad_norm)
+                optimizer.step()
+
+            run.log({"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy,
+                     "approx_kl": approximate_kl(log_ratio)})
+    save_picture(run, "wealth.png")
+    return run.result
+
+
+# ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
+
+SCRIPT = "ppo_portfolio"  # written into checkpoints, so that a renamed copy still opens them
+
+
+def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
+    require_one_rollout(args)
+    require(args.num_minibatches <= args.num_envs * args.num_steps,
+            "--num-minibatches cannot exceed the steps in a rollout, --num-envs × --num-steps.")
+
+
+def make_env(args: Args, render_mode: str | None = None) -> gym.Env:
+    require(args.window >= 3, f"--window must be at least 3, not {args.window}.")
+    require(args.cost < 0.5, f"--cost must be below 0.5, not {args.cost}: a trade could cost all the wealth.")
+    counts = [len(days) for days in split_days(args)]
+    require(min(counts) >= 10, f"{args.env_id} has too few rows: its {len(args.prices.closes)} give {counts} days for "
+            "training, validation and testing, and each needs 10. Add rows, or change --window, --validation-fraction "
+            "or --test-fraction.")
+    return shown(Backtest(args), render_mode)
+
+
+def start_envs(run: "Run") -> "Envs":
+    if not run.args.data:
+        print("The market is synthetic. Give --data FILE for real prices.")
+    return Envs(run, lambda args: Market(args, split_days(args)[0], args.episode_days))
+
+
+def episode_policy(agent: Agent, env: gym.Env) -> Callable[[Any, dict[str, Any]], Any]:
+    return lambda obs, info: agent.act(obs)
+
+
+def require_one_rollout(args: Args) -> None:
+    require(args.total_timesteps >= args.num_envs * args.num_steps,
+            f"--total-timesteps {args.total_timesteps} is too small for one update: raise it to "
+            f"--num-envs × --num-steps = {args.num_envs * args.num_steps}, or lower those.")
+
+
+def shown(env: gym.Env, render_mode: str | None) -> gym.Env:
+    """An environment whose `render` gives pixels, put in a window if the mode is "human"."""
+    env.render_mode = render_mode and "rgb_array"
+    return gym.wrappers.HumanRendering(env) if render_mode == "human" else env
+
+
+def new_figure(width: float, height: float) -> Any:
+    try:
+        from matplotlib.figure import Figure
+    except ImportError as error:
+        raise UsageError("Pictures need: pip install matplotlib") from error
+    return Figure(figsize=(width, height), dpi=80, layout="constrained")
+
+
+def figure_pixels(figure: Any) -> np.ndarray:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.array(canvas.buffer_rgba())[..., :3]
+
+
+def save_picture(run: "Run", name: str) -> None:
+    """Plays one more evaluation episode, and writes its last picture into the run folder."""
+    envs: deque[Any] = deque(maxlen=1)
+    evaluate(run.agent, copy.copy(run.args), on_step=envs.append)
+    try:
+        envs[0].figure().savefig(run.folder / name, dpi=120)
+        print(f"Wrote {run.folder / name}")
+    except UsageError as error:
+        print(f"There is no {name}. {error}")
+
+
+# ── Held-out days
+
+
+class Backtest(gym.Env):
+    """Trades the validation days and then the test days, each from cash.
+
+    Only validation pays, so the test days have no say in best.pt. The metrics and the picture are of the test days.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 50}  # noqa: RUF012
+
+    def __init__(self, args: Args) -> None:
+        _, validation, test = split_days(args)
+        self.validation, self.test = (Market(args, days, len(days)) for days in (validation, test))
+        self.observation_space, self.action_space = self.test.observation_space, self.test.action_space
+        self.spec = EnvSpec("Backtest", max_episode_steps=len(validation) + len(test))
+        self.title, self.dates = f"{args.env_id}: test days", args.prices.dates[test.start:]
+        self.periods_per_year = len(test) / ((self.dates[-1] - self.dates[0]) / np.timedelta64(1, "D") / 365.25)
+        self.baselines = {name: Market(args, test, len(test)) for name in ("buy_and_hold", "uniform")}
+        for name, market in self.baselines.items():
+            market.reset()
+            equal = np.append(0, np.ones(len(market.held) - 1))
+            for day in test:
+                market.step(equal if name == "uniform" or day == test.start else market.held)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict[str, Any]]:
+        self.market, self.picture = self.validation, cast(Any, None)
+        self.test.reset()
+        return self.validation.reset()
+
+    def step(self, action: Any) -> tuple[dict, float, bool, bool, dict[str, Any]]:
+        obs, growth, _, ended, _ = self.market.step(action)
+        if self.market is self.validation:
+            self.market = self.test if ended else self.validation
+            return self.market.observe(), growth, False, False, {}
+        return obs, 0.0, False, ended, {"episode_metrics": self.metrics()} if ended else {}
+
+    def metrics(self) -> dict[str, float]:
+        markets = {"": self.test} | {f"{name}_": market for name, market in self.baselines.items()}
+        metrics = {prefix + name: value for prefix, market in markets.items()
+                   for name, value in performance(market.growths, market.trades, self.periods_per_year).items()}
+        best = max(metrics[f"{name}_final_value"] for name in self.baselines)
+        return metrics | {"value_over_best_baseline": metrics["final_value"] / best}
+
+    def figure(self) -> Any:
+        figure = new_figure(6.4, 4)
+        axes = figure.subplots()
+        for name, market in ({"agent": self.test} | self.baselines).items():
+            wealth = np.exp(np.cumsum([0, *market.growths]))
+            axes.plot(self.dates[:len(wealth)], wealth, label=name.replace("_", " "))
+        axes.set(title=self.title.replace("$", r"\$"), ylabel="Wealth", yscale="log")
+        axes.legend(frameon=False, loc="upper left")
+        return figure
+
+    def render(self) -> Any:
+        """Redrawn 30 times over the test days, as a plot is slow to draw."""
+        left = len(self.test.days) - len(self.test.growths)
+        if self.picture is None or (self.test.growths and left % math.ceil(len(self.test.days) / 30) == 0):
+            self.picture = figure_pixels(self.figure())
+        return self.picture
+
+
+# ── Reading prices
+
+MAX_FILE_MEGABYTES = 200
+
+
+def read_text(file: Path) -> str:
+    """A text file in any encoding that spreadsheets write."""
+    require(file.is_file(), f"There is no file {file}.")
+    require(file.stat().st_size <= MAX_FILE_MEGABYTES * 1e6, f"{file} is over the limit of {MAX_FILE_MEGABYTES} MB.")
+    data = file.read_bytes()
+    for encoding in ["utf-16"] if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else ["utf-8-sig", "cp1252"]:
+        with contextlib.suppress(UnicodeError):
+            if "\0" not in (text := data.decode(encoding)):
+                return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise UsageError(f"{file} is not a text file. From a spreadsheet, save it as CSV.")
+
+
+def require_cells(file: Path, cells: Any, bad: Any, complaint: str) -> None:
+    """Names the first cell of a table at which `bad` is true."""
+    for row, column in np.argwhere(np.asarray(bad))[:1]:
+        raise UsageError(f'{file}, row {cells.index[row]}, column {cells.columns[column]}: '
+                         f'"{str(cells.iat[row, column])[:40]}" {complaint}')
+
+
+def import_pandas() -> Any:
+    try:
+        import pandas
+    except ImportError as error:
+        raise UsageError("Reading a table needs: pip install pandas") from error
+    return pandas
+
+
+def read_csv(file: Path) -> Any:
+    """A pandas table of the cells as text, indexed by row number, without titles and blank rows and columns."""
+    pandas, text = import_pandas(), read_text(file)
+    lines = [line for line in text[:1_000_000].split("\n")[:200] if line.strip()]
+    separator = next((mark for mark in "\t;|" if 2 * sum(mark in line for line in lines) > len(lines)), ",")
+    try:
+        rows = dict(enumerate(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), start=1))
+    except csv.Error as error:
+        raise UsageError(f"{file} is not a CSV file: {error}.") from error
+    rows = {number: [cell.strip() for cell in row] for number, row in rows.items() if "".join(row).strip()}
+    require(len(rows) > 1, f"{file} needs a row of column names, and rows of numbers below it.")
+    filled = {number: sum(map(bool, row)) for number, row in rows.items()}
+    width = Counter(filled.values()).most_common(1)[0][0]
+    header = next(number for number, row in rows.items() if filled[number] + (not row[0]) >= width)  # after any title
+    names = rows[header]
+    require(any(re.match(r"[^\W\d]", name) for name in names), f"{file}, row {header}: the column names are missing.")
+    for name, count in Counter(filter(None, names)).most_common(1):
+        require(count == 1, f"{file}, row {header}: {count} columns are named {name}.")
+    body = {number: row for number, row in rows.items() if number > header}
+    for number, row in body.items():
+        require(not any(row[len(names):]), f"{file}, row {number} has more cells than row {header} has names.")
+    cells = pandas.DataFrame([(row + [""] * len(names))[:len(names)] for row in body.values()], list(body), names, str)
+    cells.attrs["separator"] = separator
+    return cells.loc[:, (cells != "").any().to_numpy() | (cells.columns != "")]
+
+
+def as_numbers(file: Path, cells: Any) -> np.ndarray:
+    """Reads 1234.5, 1,234.5, 1.234,5 and $1 234.50. The whole table decides which mark is the decimal one."""
+    pandas = import_pandas()
+    codes, distinct = pandas.factorize(cells.to_numpy().ravel())
+    texts = pandas.Series(distinct, dtype=str).str.replace("[\\s\u00a0\u202f'’$€£¥]", "", regex=True)
+    texts = texts.str.replace("−", "-").str.lower().replace({"true": "1", "yes": "1", "false": "0", "no": "0"})
+
+    def refuse(bad: Any, complaint: str) -> None:
+        require_cells(file, cells, np.asarray(bad)[codes].reshape(cells.shape), complaint)
+
+    def groups_thousands(mark: str, other: str) -> Any:
+        return texts.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+(?:[{other}]\d*)?")
+
+    def is_decimal(mark: str, other: str) -> Any:
+        return texts.str.fullmatch(rf"[+-]?[\d{other}]*[{mark}]\d+(?:e[+-]?\d+)?") & ~groups_thousands(mark, other)
+
+    points, commas = is_decimal(".", ","), is_decimal(",", ".")
+    refuse(min(points, commas, key=sum), "has another decimal mark than the rest of the file.")
+    if not (points.any() or commas.any()):
+        doubtful = "," if cells.attrs["separator"] == "," else ",."
+        refuse(texts.str.fullmatch(rf"[+-]?\d+[{doubtful}]\d{{3}}"), "may have decimals or thousands. Save the file "
+               "with another number of decimals, or without thousands separators.")
+    decimal, thousands = ",." if commas.any() else ".,"
+    texts = texts.mask(groups_thousands(thousands, decimal), texts.str.replace(thousands, "")).str.replace(decimal, ".")
+    numbers = pandas.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan)
+    refuse(texts == "", "is empty. Fill it in, or remove its row or its column.")
+    refuse(~(np.abs(numbers) < 1e30), "is not a finite number.")
+    return numbers[codes].reshape(cells.shape)
+
+
+def as_dates(file: Path, cells: Any) -> np.ndarray:
+    """Reads a table of one column. In dates like 01/02/2020, the whole column decides whether the day comes first."""
+    pandas, texts, pattern = import_pandas(), cells.iloc[:, 0], r"^(\d\d?)[./-] ?(\d\d?)[./-] ?(\d\d)"
+
+    def refuse(bad: Any, complaint: str) -> None:
+        require_cells(file, cells, np.asarray(bad)[:, None], complaint)
+
+    first, second, _ = texts.str.extract(pattern).astype(float).to_numpy().T
+    refuse(min(first > 12, second > 12, key=sum), "has its day and month in another order than the rest.")
+    if not ((first > 12) | (second > 12)).any():
+        refuse(np.abs(first - second) > 0, "may have the day or the month first. Write dates as 2020-12-31.")
+    texts = texts.str.replace(pattern, r"\2/\1/\3" if (first > 12).any() else r"\1/\2/\3", regex=True)
+    if texts.str.fullmatch(r"\d{5}").all():  # a spreadsheet's count of days
+        dates = pandas.to_datetime(texts.astype(int), unit="D", origin="1899-12-30", utc=True)
+    else:
+        whole = texts.str.contains(r"\d{4}|\d\D+\d")  # not a bare number, which could pass for a day of this month
+        dates = pandas.to_datetime(texts.where(whole), format="mixed", errors="coerce", utc=True)
+    refuse(dates.isna(), "is not a date. Write dates as 2020-12-31.")
+    moments = dates.dt.tz_localize(None).to_numpy("datetime64[s]")
+    gaps = np.sign(np.diff(moments).astype(int))
+    refuse(np.append(False, gaps == 0), "repeats the date above it. Give each asset its own column.")
+    refuse(np.append(False, gaps != (1 if gaps.sum() >= 0 else -1)), "is out of order. Sort the rows by date.")
+    return moments
+
+
+def read_prices(file: Path) -> Prices:
+    """The dates are in the column named Date, or else in the first one."""
+    cells = read_csv(file)
+    require(len(cells) > 1 and cells.shape[1] > 1, f"{file} has too few rows or columns for dates and prices.")
+    is_date = np.arange(cells.shape[1]) == (cells.columns.str.lower() == "date").argmax()
+    dates, cells = as_dates(file, cells.loc[:, is_date]), cells.loc[:, ~is_date & (cells.columns != "")]
+    require(cells.shape[1], f"{file} has no named column of prices.")
+    closes = as_numbers(file, cells)
+    require_cells(file, cells, closes <= 0, "is not above 0, as a price must be.")
+    return Prices(np.sort(dates), closes[np.argsort(dates)])
+
+
+class DataStamp:
+    """A checksum of the data, which a checkpoint keeps. A file may move before --resume, but not change."""
+
+    def __init__(self, *arrays: Any) -> None:
+        self.checksum = zlib.crc32(b"".join(np.asarray(array).tobytes() for array in arrays))
+
+    def state_dict(self) -> dict[str, int]:
+        return {"checksum": self.checksum}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        require(state["checksum"] == self.checksum, "--data does not hold the data that this run began with.")
+
+
+# ── Environments
+
+
+class UsageError(ValueError):
+    """A mistake that the user can mend. The command line prints it without a traceback."""
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise UsageError(complaint)
+
+
+def require_finite(name: str, values: Any, step: int) -> None:
+    if 0 in np.isfinite(values).tobytes():  # as `not all()`, and several times quicker on small arrays
+        raise FloatingPointError(f"The {name} is not finite at step {step}.")
+
+
+def holds_pixels(space: gym.Space) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.min() == 255
+
+
+def flatten_observations(space: gym.Space, batch: Sequence[Any]) -> np.ndarray:
+    """Copies observations into float32 [batch, features]. Discrete parts become one-hot, pixels 0 to 1."""
+    if isinstance(space, spaces.Box):
+        rows = np.array(batch, np.float32).reshape(len(batch), -1)
+        if rows.shape[1] != space.low.size:
+            raise UsageError(f"An observation has shape {np.shape(batch[0])}, but its space has {space.shape}.")
+        return rows / 255 if holds_pixels(space) else rows
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        return np.hstack([flatten_observations(part, [obs[key] for obs in batch]) for key, part in parts])
+    return np.array([spaces.flatten(space, obs) for obs in batch], np.float32)
+
+
+def as_input(agent: Agent, obs: Any) -> Tensor:
+    """One observation, as the environment gives it, to [1, features] on the agent's device."""
+    return torch.from_numpy(flatten_observations(agent.observation_space, [obs])).to(next(agent.parameters()).device)
+
+
+class Envs:
+    """The training environments, stepped together and reset as they end. `obs` and `infos` are the current ones."""
+
+    def __init__(self, run: Any, make: Callable[[Args], Any]) -> None:
+        envs = [run.cleanup.enter_context(contextlib.closing(make(run.args))) for _ in range(run.args.num_envs)]
+        self.run, self.envs = run, envs
+        self.returns, self.lengths = np.zeros(len(envs)), np.zeros(len(envs), int)
+        obs, infos = zip(*[env.reset(seed=random.getrandbits(32)) for env in envs], strict=True)
+        self.obs, self.infos = self.observe(obs), list(infos)
+
+    def observe(self, batch: Sequence[Any]) -> Tensor:
+        obs = flatten_observations(self.run.observation_space, batch)
+        require_finite("observation", obs, self.run.steps)
+        return torch.from_numpy(obs).to(self.run.device)
+
+    def step(self, action: Tensor) -> Transitions:
+        run, obs = self.run, self.obs
+        run.obey_signals(patience=2.0)
+        if action.is_floating_point():
+            require_finite("policy's action", action.cpu().numpy(), run.steps)
+        results = [env.step(a) for env, a in zip(self.envs, run.agent.env_actions(action), strict=True)]
+        observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        run.steps += len(self.envs)
+        reward = np.array(rewards, np.float64).reshape(len(self.envs))
+        outcome = np.array([reward, terminated, truncated], np.float32)
+        require_finite("reward", outcome, run.steps)
+        next_obs = self.observe(observations)
+        self.obs, self.infos = next_obs, list(infos)
+        self.returns += reward
+        self.lengths += 1
+        for i, env in enumerate(self.envs):
+            if terminated[i] or truncated[i]:
+                run.log_episode(self.returns[i], self.lengths[i], infos[i].get("episode_metrics", {}))
+                self.obs, (first_obs, self.infos[i]) = self.obs.clone(), env.reset()  # next_obs keeps the last one
+                self.obs[i], self.returns[i], self.lengths[i] = self.observe([first_obs])[0], 0, 0
+        paid, *end_flags = torch.from_numpy(outcome).to(run.device).unbind()
+        return Transitions(obs, action, paid, next_obs, *end_flags)
+
+
+# ── Flags
+
+FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
+              "checkpoint_every", "stop_return", "resume", "data", "test_data")  # these may change on --resume
+
+
+def plain(value: Any) -> Any:
+    """A flag's value as JSON and a checkpoint can hold it."""
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    value = str(value) if isinstance(value, Path) else value.tolist() if hasattr(value, "tolist") else value
+    require(isinstance(value, str | int | float | list | None), f"Flags must be JSON values, and {value!r} is not.")
+    return value
+
+
+def plain_flags(args: Args) -> dict[str, Any]:
+    return {name: plain(json.loads(value) if name == "env_kwargs" and isinstance(value, str) else value)
+            for name, value in asdict(args).items()}
+
+
+def checked(args: Args) -> Args:
+    """A copy of the flags with each in its range, and 1e6 a whole number."""
+    flags = plain_flags(args)
+    for flag in fields(args):
+        name, value = "--" + flag.name.replace("_", "-"), flags[flag.name]
+        for rule in getattr(flag.type, "__metadata__", ()):
+            x = np.array(value, float)
+            obeys = {"at least 1": x >= 1, "at least 0": x >= 0, "above 0": x > 0,
+                     "between 0 and 1": (x >= 0) & (x <= 1)}
+            require(np.all(obeys[rule] & np.isfinite(x)), f"{name} must be {rule}, not {value}.")
+            if flag.type in (Count, Natural, Sizes):
+                require(np.all((x % 1 == 0) & (x < 2**62)), f"{name} must be a whole number below 2^62, not {value}.")
+                flags[flag.name] = np.array(value, int).tolist()
+    require(isinstance(flags.get("env_kwargs", {}), dict), '--env-kwargs must be a JSON object, such as \'{"g": 9}\'.')
+    return Args(**flags)
+
+
+def saved_args(checkpoint: dict[str, Any], **changes: Any) -> Args:
+    known = {flag.name for flag in fields(Args)}
+    flags = {name: value for name, value in checkpoint["args"].items() if name in known}
+    file = Path(checkpoint["home"], flags.get("env_id", "").rpartition(":")[0])
+    if file.is_file() and checkpoint["home"] != os.getcwd():  # the run's own file, not a namesake in this folder
+        flags["env_id"] = f"{file}:{flags['env_id'].rpartition(':')[2]}"
+    return Args(**flags | changes)
+
+
+def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
+    """The saved settings, with the changes that resuming allows."""
+    defaults, saved = plain_flags(Args()), plain_flags(saved_args(checkpoint))
+    given = {name: value for name, value in plain_flags(args).items()
+             if name in vars(args)["_given"] or value != defaults[name]}
+    for name, value in given.items():
+        require(name in FREE_FLAGS or value == saved[name], f"--{name.replace('_', '-')} cannot change from "
+                f"{saved[name]} to {value} on --resume. Leave it out, or start a new run.")
+    require(Path(args.run_dir or args.resume or "").resolve() == Path(args.resume or "").resolve(),
+            "--resume continues in the same folder. Leave out --run-dir, or copy the folder first.")
+    require(given.get("total_timesteps", math.inf) >= checkpoint["steps"],
+            f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
+    return saved_args(checkpoint, **given | {"run_dir": args.resume})
+
+
+def choose_device(args: Args) -> torch.device:
+    if args.device == "auto":  # a small network spends longer reaching a GPU than computing on a CPU
+        return torch.device("cuda" if max(args.hidden_sizes, default=0) >= 512 and torch.cuda.is_available() else "cpu")
+    gpus = [f"cuda:{n}" for n in range(torch.cuda.device_count())]
+    present = ["cpu", *(["cuda", *gpus] if gpus else []), *(["mps"] if torch.backends.mps.is_available() else [])]
+    require(args.device in present, f"--device {args.device} is not available. Choose from auto, {', '.join(present)}.")
+    return torch.device(args.device)
+
+
+# ── Checkpoints
+
+
+def write_atomically(path: Path, content: dict[str, Any]) -> None:
+    """Replaces a .json or .pt file in one step, so that a crash or a full disk leaves the old one whole."""
+    partial = path.with_suffix(".partial")
+    try:
+        with partial.open("wb") as file:
+            if path.suffix == ".json":
+                file.write(json.dumps(content, indent=2).encode())
+            else:
+                torch.save(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
+        partial.unlink(missing_ok=True)
+        raise OSError(f"Cannot write {path}: {error.__context__ or error}. Any earlier one is whole.") from error
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    file = Path(path, "checkpoint.pt") if Path(path).is_dir() else Path(path)
+    require(file.is_file(), f"There is no {file}. Give the path of a run folder.")
+    try:
+        with zipfile.ZipFile(file) as archive:
+            require(archive.testzip() is None, "A checksum is wrong.")  # torch.load would not notice
+        checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+        script, file_format = checkpoint["script"], checkpoint["format"]
+    except Exception as error:
+        raise UsageError(f"{file} is damaged, or is not a PlainRL checkpoint. Use another copy of it.") from error
+    require(script == SCRIPT, f"{file} was written by {script}.py. Open it with that script.")
+    require(file_format == 1, f"{file} has format {file_format}, and this script reads format 1. Use a newer script.")
+    return checkpoint
+
+
+def describe_space(space: gym.Space) -> tuple[str, dict[str, Any]]:
+    """A space as plain data, so that an agent loads without its environment and without pickle."""
+    if isinstance(space, spaces.Dict):
+        return "Dict", {key: describe_space(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return "Tuple", {str(i): describe_space(part) for i, part in enumerate(space)}
+    names = {"Box": "low high", "Discrete": "n start", "MultiDiscrete": "nvec start", "MultiBinary": "n"}
+    kind = next((kind for kind in names if isinstance(space, getattr(spaces, kind))), "")
+    require(kind, f"The space {space} does not fit a network. Wrap the environment so that it gives a Box.")
+    return kind, {name: torch.tensor(np.array(getattr(space, name))) for name in names[kind].split()}
+
+
+def rebuild_space(kind: str, parts: dict[str, Any]) -> Any:
+    if kind in ("Dict", "Tuple"):
+        built = {key: rebuild_space(*part) for key, part in parts.items()}
+        return spaces.Dict(list(built.items())) if kind == "Dict" else spaces.Tuple(built.values())
+    if kind == "MultiBinary":
+        return spaces.MultiBinary(parts["n"].tolist())
+    space_class = {"Box": spaces.Box, "Discrete": spaces.Discrete, "MultiDiscrete": spaces.MultiDiscrete}[kind]
+    arrays = {name: part.numpy()[()] for name, part in parts.items()}  # [()] turns a 0-d array into a number
+    shape = {"shape": arrays["low"].shape} if kind == "Box" else {}
+    return space_class(**arrays, **shape, dtype=next(iter(arrays.values())).dtype)
+
+
+def restore(part: Any, state: dict[str, Any]) -> None:
+    try:
+        part.load_state_dict(state)
+    except (RuntimeError, ValueError, KeyError) as error:
+        raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Open it with the script and the "
+                         f"environment that wrote it. {' '.join(str(error).split())[:200]}") from error
+
+
+def load_agent(path: str | Path) -> Agent:
+    """The agent of a run folder (its latest checkpoint) or of a .pt file, on the CPU."""
+    checkpoint = read_checkpoint(path)
+    agent = Agent(saved_args(checkpoint), *(rebuild_space(*space) for space in checkpoint["spaces"]))
+    restore(agent, checkpoint["agent"])
+    return agent
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+
+
+def random_states(device: torch.device) -> dict[str, Any]:
+    name, keys, *rest = np.random.get_state()
+    states = {"python": random.getstate(), "numpy": (name, np.asarray(keys).tolist(), *rest)}
+    gpu = {} if device.type == "cpu" else {device.type: torch.get_device_module(device).get_rng_state(device)}
+    return states | {"torch": torch.get_rng_state()} | gpu
+
+
+def set_random_states(states: dict[str, Any], device: torch.device) -> None:
+    random.setstate(states["python"])
+    np.random.set_state(states["numpy"])
+    torch.set_rng_state(states["torch"])
+    if device.type in states:
+        torch.get_device_module(device).set_rng_state(states[device.type], device)
+
+
+# ── The run
+
+
+class Run:
+    """All that surrounds the learning: flags, the run folder, logs, evaluation, checkpoints and signals."""
+
+    def __init__(self, args: Args) -> None:
+        require(not (args.play or args.render or args.video), "--render and --video go with --play, not with training.")
+        self.saved = read_checkpoint(args.resume) if args.resume else {}
+        if self.saved:
+            require(Path(args.resume or "").is_dir(), f"--resume takes a run folder, not the file {args.resume}.")
+            args = resumed_args(args, self.saved)
+            sys.path.append(self.saved["home"])  # for module:Id
+        self.args = args = checked(args)
+        self.device, self.file = choose_device(args), Path(globals().get("__file__", f"{SCRIPT}.py"))
+        self.folder = Path(args.run_dir or f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}")
+        taken = any((self.folder / name).exists() for name in ("config.json", "checkpoint.pt", "best.pt"))
+        require(self.saved or not taken,
+                f"{self.folder} holds a run already. Choose another --run-dir, or continue it with --resume.")
+        seed_everything(args.seed)
+        with make_env(args) as env:
+            self.observation_space, self.action_space = env.observation_space, env.action_space
+        check_setup(args, self.observation_space, self.action_space)
+        self.spaces = [describe_space(self.observation_space), describe_space(self.action_space)]
+        self.steps: int = self.saved.get("steps", 0)
+        self.eval_step: int = self.saved.get("eval_step", 0)
+        self.eval_returns, self.metrics = self.saved.get("eval_returns", []), self.saved.get("metrics", {})
+        best = self.folder / "best.pt"
+        self.best_return = read_checkpoint(best)["eval_return"] if self.saved and best.exists() else -math.inf
+        self.recent_returns: deque[float] = deque(maxlen=20)
+        self.next_log_step = self.stop_signal = 0
+        self.previous_threads = torch.get_num_threads()
+        torch.set_num_threads(args.num_threads)
+
+    @contextlib.contextmanager
+    def training(self, agent: Agent, **parts: Any) -> Iterator[Any]:
+        """Surrounds the loop. The agent and `parts` (anything with a state_dict) are saved, and restored on resume."""
+        args, self.agent, self.parts = self.args, agent, {"agent": agent, **parts}
+        with contextlib.ExitStack() as cleanup:
+            self.cleanup = cleanup
+            cleanup.callback(torch.set_num_threads, self.previous_threads)
+            if self.saved:
+                for name, part in self.parts.items():
+                    restore(part, self.saved.pop(name, {}))
+                set_random_states(self.saved["random_states"], self.device)
+            envs = start_envs(self)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                with contextlib.suppress(ValueError):  # only the main thread can catch signals
+                    cleanup.callback(signal.signal, number, signal.signal(number, self.note_signal))
+            self.open_folder(cleanup)
+            self.events = cleanup.enter_context((self.folder / f"events.out.tfevents.{time.time_ns()}").open("wb"))
+            self.write_event(file_version="brain.Event:2")
+            self.write_event(step=self.steps + 1, session_log={"status": "START"})  # voids a killed run's later logs
+            self.bar = cleanup.enter_context(tqdm(total=args.total_timesteps, initial=self.steps, disable=None,
+                                                  unit="step", unit_scale=True, leave=False))
+            self.started_at = time.monotonic() - self.saved.get("train_seconds", 0.0)
+            self.printed_at, status = time.monotonic(), "failed"
+            try:
+                self.save()
+                yield envs
+                self.save()
+                if self.eval_step < self.steps or len(self.eval_returns) != args.eval_episodes:
+                    self.evaluate()
+                    self.save()
+                status = "solved" if self.solved() else "finished"
+            except (KeyboardInterrupt, SystemExit):
+                self.save()
+                status = "interrupted"
+                command = [sys.executable, str(self.file), "--resume", str(self.folder)]
+                tqdm.write(f"Saved. Continue with: {shlex.join(command)}")
+                raise
+            finally:
+                self.result = {"script": SCRIPT, "env_id": args.env_id, "seed": args.seed, "status": status,
+                               "steps": self.steps, "train_seconds": self.train_seconds(),
+                               "eval_returns": self.eval_returns, "metrics": self.metrics}
+                write_atomically(self.folder / "result.json", self.result)
+                tqdm.write(f"{status.capitalize()} at step {self.steps:,}, after {self.train_seconds():.1f} s of "
+                           f"training. The run is in {self.folder}")
+
+    def open_folder(self, cleanup: contextlib.ExitStack) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if os.name == "posix":  # a lock, as two writers would spoil each other's checkpoints
+                import fcntl
+                fcntl.flock(cleanup.enter_context((self.folder / ".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"Another process is training in {self.folder}. Stop it first.") from None
+        except OSError as error:
+            require(self.folder.is_dir(), f"Cannot create the run folder: {error}. Choose another --run-dir.")
+        versions = {name: version(name) for name in ("torch", "gymnasium", "numpy", "tyro", "tensorboard")}
+        config = asdict(self.args) | {"script": SCRIPT, "file": self.file.name,
+                                      "versions": {"python": platform.python_version()} | versions}
+        write_atomically(self.folder / "config.json", config)
+        (self.folder / "result.json").unlink(missing_ok=True)
+        print(f"Training {SCRIPT} on {self.args.env_id} ({self.device}) in {self.folder}", flush=True)
+        if self.steps:
+            print(f"Resuming at step {self.steps:,}. Schedules span the budget of {self.args.total_timesteps:,}.")
+
+    def continues(self, steps: int) -> bool:
+        """Whether to go on for `steps` more. Evaluates, saves and shows progress when each is due."""
+        self.obey_signals()
+        every = self.args.eval_every
+        if every and self.steps // every > self.eval_step // every:
+            self.evaluate()
+        if time.monotonic() - self.saved_at >= self.args.checkpoint_every:
+            self.save()
+        if self.bar.disable and time.monotonic() - self.printed_at >= 30:
+            self.report()
+        self.bar.update(self.steps - self.bar.n)
+        return not self.solved() and self.steps + steps <= self.args.total_timesteps
+
+    def solved(self) -> bool:
+        goal, returns = self.args.stop_return, self.eval_returns or [-math.inf]
+        return self.metrics.get("solved") == 1 or (goal is not None and sum(returns) / len(returns) >= goal)
+
+    def train_seconds(self) -> float:
+        return time.monotonic() - self.started_at
+
+    def log(self, losses: dict[str, Tensor]) -> None:
+        """Stops on a loss that is not finite. Writes the losses at most every 1,000 steps."""
+        values = {name: loss.item() for name, loss in losses.items()}
+        broken = [name for name, value in values.items() if not math.isfinite(value)]
+        if broken:
+            raise FloatingPointError(f"The loss is not finite at step {self.steps}: {', '.join(broken)}.")
+        if values and self.steps >= self.next_log_step:
+            self.next_log_step = self.steps + 1000
+            self.write_scalars(values, "losses/")
+            self.write_scalars({"charts/SPS": self.steps / self.train_seconds()})
+            self.events.flush()
+
+    def write_scalars(self, scalars: dict[str, float], prefix: str = "") -> None:
+        """For TensorBoard. Its SummaryWriter would cost as much for each episode as a dozen CartPole steps."""
+        values = [{"tag": prefix + name, "simple_value": value} for name, value in scalars.items()]
+        self.write_event(step=self.steps, summary={"value": values})
+
+    def write_event(self, **content: Any) -> None:
+        RecordWriter(self.events).write(Event(wall_time=time.time(), **content).SerializeToString())
+
+    def log_episode(self, episode_return: float, length: int, metrics: dict[str, float]) -> None:
+        self.write_scalars({"episodic_return": episode_return, "episodic_length": length} | metrics, "charts/")
+        self.recent_returns.append(episode_return)
+        self.bar.set_postfix_str(f"return {sum(self.recent_returns) / len(self.recent_returns):.1f}", refresh=False)
+
+    def report(self, news: str = "") -> None:
+        recent = f"  training return {np.mean(self.recent_returns):8.1f}" if self.recent_returns else ""
+        tqdm.write(f"step {self.steps:>9,}  {self.steps / self.train_seconds():6.0f} steps/s{recent}{news}")
+        sys.stdout.flush()
+        self.printed_at = time.monotonic()
+
+    def evaluate(self) -> None:
+        began, states = time.monotonic(), random_states(self.device)
+        try:
+            self.eval_returns, self.metrics = evaluate(self.agent, self.args, self.steps, lambda _: self.obey_signals())
+        finally:
+            set_random_states(states, self.device)
+            self.started_at += time.monotonic() - began
+        self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
+        scalars = {"return": mean, "train_seconds": self.train_seconds()} | self.metrics
+        self.write_scalars({name: float(np.mean(value)) for name, value in scalars.items()}, "eval/")
+        self.report(f"  greedy return {mean:8.1f}{listed(self.metrics)}")
+        if mean >= self.best_return:
+            self.best_return = mean
+            write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
+
+    def snapshot(self) -> dict[str, Any]:
+        """What `load_agent` needs."""
+        weights = self.agent.state_dict()
+        require_finite("agent's weight", [weight.sum().item() for weight in weights.values()], self.steps)
+        return {"format": 1, "script": SCRIPT, "args": asdict(self.args) | {"run_dir": None, "resume": None},
+                "home": self.saved.get("home", os.getcwd()), "spaces": self.spaces, "agent": weights,
+                "steps": self.steps}
+
+    def save(self) -> None:
+        state = {"train_seconds": self.train_seconds(), "eval_step": self.eval_step, "eval_returns": self.eval_returns,
+                 "metrics": self.metrics, "random_states": random_states(self.device)}
+        parts = {name: part.state_dict() for name, part in self.parts.items()}
+        write_atomically(self.folder / "checkpoint.pt", self.snapshot() | state | parts)
+        self.events.flush()
+        self.saved_at = time.monotonic()
+
+    def note_signal(self, number: int, _frame: object) -> None:
+        if self.stop_signal and number == signal.SIGINT:
+            os._exit(130)
+        self.stop_signal, self.signalled_at = number, time.monotonic()
+
+    def obey_signals(self, patience: float = 0.0) -> None:
+        """Called when no update is half done. A rollout gets some seconds of patience, to end and be learned from."""
+        if self.stop_signal and time.monotonic() - self.signalled_at >= patience:
+            raise KeyboardInterrupt if self.stop_signal == signal.SIGINT else SystemExit(128 + self.stop_signal)
+
+
+# ── Evaluation and playback
+
+
+def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[gym.Env], Any] = lambda env: None,
+             **env_options: Any) -> tuple[list[float], dict[str, Any]]:
+    """Greedy returns, and the means of any info["episode_metrics"]. Each evaluation meets the same unseen episodes."""
+    seed_everything(args.seed + 2**31)
+    seeds, returns, metrics = [random.getrandbits(32) for _ in range(args.eval_episodes)], [], defaultdict(list)
+    with make_env(args, **env_options) as env:
+        cap = (env.spec and env.spec.max_episode_steps) or 10_000
+        for seed in seeds:
+            policy, (obs, info), total = episode_policy(agent, env), env.reset(seed=seed), 0.0
+            for _ in range(cap):
+                require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
+                action = policy(obs, info)
+                require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
+                obs, reward, terminated, truncated, info = env.step(action)
+                total += np.asarray(reward, float).item()
+                on_step(env)
+                if terminated or truncated:
+                    break
+            else:
+                warnings.warn(f"Evaluation cut an episode at its cap of {cap} steps. Set max_episode_steps in "
+                              "--env-kwargs to choose another.", stacklevel=1)
+            require_finite("evaluation's reward", total, at_step)
+            returns.append(total)
+            for name, value in info.get("episode_metrics", {}).items():
+                metrics[name].append(value)
+    return returns, {name: np.mean(values, axis=0).tolist() for name, values in metrics.items()}
+
+
+def listed(metrics: dict[str, Any]) -> str:
+    return "".join(f"  {name} {np.round(value, 3).tolist()}" for name, value in metrics.items())
+
+
+def record_video(agent: Agent, args: Args, file: Path, fps: float) -> None:
+    """Writes the first evaluation episode, up to 2,000 frames."""
+    require(file.suffix.lower() in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file, not {file}.")
+    frames: list[Any] = []
+    evaluate(agent, replace(args, eval_episodes=1), render_mode="rgb_array",
+             on_step=lambda env: frames.append(np.array(env.render())) if len(frames) < 2000 else None)
+    timing: Any = {"duration": max(20, 1000 / fps), "loop": 0} if file.suffix.lower() == ".gif" else {"fps": fps}
+    try:
+        import imageio.v3
+        file.parent.mkdir(parents=True, exist_ok=True)
+        imageio.v3.imwrite(file, frames, **timing)
+    except (ImportError, OSError) as error:
+        raise UsageError(f'Cannot write {file}: {str(error).splitlines()[0]}. '
+                         'Videos need a writable path and: pip install "imageio[ffmpeg]"') from error
+    print(f"Wrote {len(frames)} frames to {file}")
+
+
+def play(args: Args, path: str) -> None:
+    require(not args.resume, "Give --play or --resume, not both.")
+    agent = load_agent(path).to(choose_device(args))
+    torch.set_num_threads(args.num_threads)
+    with make_env(args) as env:
+        require(spaces.flatdim(env.observation_space) == spaces.flatdim(agent.observation_space)
+                and env.action_space == agent.action_space,
+                f"{args.env_id} has other spaces than this agent's: {agent.observation_space}, {agent.action_space}.")
+        modes, fps = env.metadata.get("render_modes", ()), env.metadata.get("render_fps") or 30
+    require(modes or not args.render, f"{args.env_id} has no render mode for --render.")
+    if args.video:
+        require("rgb_array" in modes, f"{args.env_id} has no rgb_array render mode for --video.")
+        record_video(agent, args, Path(args.video), fps)
+    returns, metrics = evaluate(agent, args, render_mode="human") if args.render else evaluate(agent, args)
+    print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} greedy episodes"
+          + listed(metrics))
+
+
+def parse_flags(defaults: Args) -> Args:
+    def whole_number(text: str) -> int:
+        return int(float(text)) if "e" in text.lower() and float(text).is_integer() else int(text)
+
+    def rule(flag: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
+        if flag.type not in (int, dict[str, Any]):
+            return None
+        metavar, parse = ("INT", whole_number) if flag.type is int else ("JSON", json.loads)
+        return tyro.constructors.PrimitiveConstructorSpec(
+            1, metavar, lambda words: parse(words[0]), lambda _: True, lambda value: [json.dumps(value)])
+
+    registry = tyro.constructors.ConstructorRegistry()
+    registry.primitive_rule(rule)
+    return tyro.cli(Args, default=defaults, registry=registry)
+
+
+def main() -> None:
+    try:
+        args = parse_flags(Args())
+        if path := args.resume or args.play:
+            checkpoint = read_checkpoint(path)
+            sys.path.append(checkpoint["home"])
+            args = parse_flags(saved_args(checkpoint, **{"device": "auto"} if args.play else {}))
+            del checkpoint
+        if args.play:
+            play(checked(args), args.play)
+        else:
+            train(args)
+    except (UsageError, gym.error.DependencyNotInstalled, FloatingPointError, OSError) as error:
+        if isinstance(error, FileNotFoundError | PermissionError | ConnectionError):
+            raise  # from the environment's own code, which the traceback points to
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, FloatingPointError | OSError) else 2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,27 @@
+"""Who is excused from which part of the contract, and why. A test names its groups with `@exempt(...)`."""
+
+# Workers run ahead of the parent, which evaluates and saves at whatever step they have reached.
+A3C = {"a3c_atari", "a3c_continuous", "a3c_mario"}
+# They take only images, whose bytes are always finite. Their default tasks are too long for the quick tier.
+PIXELS = {"a3c_atari", "a3c_mario", "ppo_atari"}
+# Their environments are PettingZoo's, and their observations and actions are dicts.
+TEAMS = {"maddpg", "mappo"}
+# They learn no value in the environment's units.
+IMITATORS = {"airl", "bc", "gail"}
+# A step is an example that is learned from, so there is no rollout and no training episode.
+SUPERVISED = {"actor_critic_multilabel", "bc"}
+# The problem is in the file, so there is no --env-id, and no way to plant a fault in an environment.
+APPLIED = {"actor_critic_multilabel", "ddpg_portfolio", "ppo_graph_explainer", "ppo_portfolio", "ppo_snake"}
+OWN_PROBLEM = APPLIED | {"a3c_mario"}
+# It scores tables: there are no episodes to count or to show.
+NO_EPISODES = {"actor_critic_multilabel"}
+
+# The common flags that have no meaning for a group.
+ABSENT_FLAGS = [
+    (OWN_PROBLEM, {"env_id"}), (APPLIED, {"env_kwargs"}), (NO_EPISODES, {"eval_episodes", "render", "video"}),
+    (SUPERVISED, {"num_envs", "num_steps"}), ({"bc"}, {"gamma", "gae_lambda", "ent_coef"}),
+]
+
+
+def absent_flags(name):
+    return {flag for group, flags in ABSENT_FLAGS if name in group for flag in flags}
