@@ -84,10 +84,10 @@ def sample_softmax(logits: Tensor) -> Tensor:
     return (logits - torch.empty_like(logits).exponential_().log()).argmax(dim=-1)
 
 
-def epsilon_greedy(logits: Tensor, epsilon: float) -> Tensor:
-    """With probability ε a uniform action, otherwise the likeliest. logits is [envs, actions]."""
-    explores = torch.rand(len(logits)) < epsilon
-    return torch.where(explores, torch.randint(logits.shape[-1], [len(logits)]), logits.argmax(dim=-1))
+def epsilon_greedy(q: Tensor, epsilon: float) -> Tensor:
+    """Each row's best action, or with probability ε any action. q is [batch, actions]."""
+    best = q.argmax(dim=-1)
+    return torch.where(torch.rand(len(q), device=q.device) < epsilon, torch.randint_like(best, q.shape[-1]), best)
 
 
 def actor_critic_loss(log_prob: Tensor, entropy: Tensor, value: Tensor, advantage: Tensor, vf_coef: float,
@@ -1032,7 +1032,7 @@ class Run:
         self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
         scalars = {"return": mean, "train_seconds": self.train_seconds()} | self.metrics
         self.write_scalars({name: float(np.mean(value)) for name, value in scalars.items()}, "eval/")
-        self.report(f"  greedy return {mean:8.1f}{listed(self.metrics)}")
+        self.report(f"  greedy return {mean:8.2f}{listed(self.metrics)}")
         if mean >= self.best_return:
             self.best_return = mean
             write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})

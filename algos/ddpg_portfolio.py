@@ -156,7 +156,7 @@ class Args:
 
     seed: Natural = 1
     """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 60_000
+    total_timesteps: Count = 30_000
     """The budget of environment steps, summed over the environments."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
@@ -164,7 +164,7 @@ class Args:
     """CPU threads for PyTorch; only large networks gain from more."""
     run_dir: str | None = None
     """The folder to write; by default a new one under runs/."""
-    eval_every: Natural = 12_000
+    eval_every: Natural = 6_000
     """Steps between greedy evaluations; 0 evaluates only at the end."""
     eval_episodes: Count = 1
     """Episodes in an evaluation."""
@@ -1103,7 +1103,7 @@ class Run:
         self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
         scalars = {"return": mean, "train_seconds": self.train_seconds()} | self.metrics
         self.write_scalars({name: float(np.mean(value)) for name, value in scalars.items()}, "eval/")
-        self.report(f"  greedy return {mean:8.1f}{listed(self.metrics)}")
+        self.report(f"  greedy return {mean:8.2f}{listed(self.metrics)}")
         if mean >= self.best_return:
             self.best_return = mean
             write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})

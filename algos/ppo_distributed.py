@@ -983,7 +983,7 @@ class Run:
         self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
         scalars = {"return": mean, "train_seconds": self.train_seconds()} | self.metrics
         self.write_scalars({name: float(np.mean(value)) for name, value in scalars.items()}, "eval/")
-        self.report(f"  greedy return {mean:8.1f}{listed(self.metrics)}")
+        self.report(f"  greedy return {mean:8.2f}{listed(self.metrics)}")
         if mean >= self.best_return:
             self.best_return = mean
             write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})

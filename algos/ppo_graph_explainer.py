@@ -160,16 +160,18 @@ class Args:
     """Widths of the message-passing layers, in the classifier and in each builder."""
     classifier_updates: Count = 300
     """Gradient steps of the classifier, each on all its training graphs."""
-    min_nodes: Count = 4
+    min_nodes: Count = 5
     """The fewest nodes at which a builder may stop."""
     max_nodes: Count = 8
     """The most nodes in a built graph; at most 64."""
+    max_rings: Natural = 2
+    """The most edges beyond a tree's. Without a limit, builders find dense graphs unlike any in the data."""
     data: str | None = None
     """The folder of a data set in the TU format. By default, synthetic graphs made of trees, cycles and stars."""
 
     seed: Natural = 1
     """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 60_000
+    total_timesteps: Count = 40_000
     """The budget of environment steps, summed over the environments."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
@@ -177,7 +179,7 @@ class Args:
     """CPU threads for PyTorch; only large networks gain from more."""
     run_dir: str | None = None
     """The folder to write; by default a new one under runs/."""
-    eval_every: Natural = 10_000
+    eval_every: Natural = 8_000
     """Steps between greedy evaluations; 0 evaluates only at the end."""
     eval_episodes: Count = 1
     """Episodes in an evaluation."""
@@ -249,7 +251,7 @@ class GraphBuilding(gym.Env):
 
     def __init__(self, args: Args, classifier: Any = None) -> None:
         graphs, n = args.graphs, args.max_nodes
-        self.classifier, self.min_nodes, self.max_nodes = classifier, args.min_nodes, n
+        self.classifier, self.min_nodes, self.max_nodes, self.max_rings = classifier, args.min_nodes, n, args.max_rings
         self.classes, types = len(graphs.class_names), len(graphs.type_names)
         self.first_type, self.max_degrees = np.bincount(graphs.types).argmax(), np.ones(types, int)
         np.maximum.at(self.max_degrees, graphs.types, np.bincount(graphs.edges[:, 0], minlength=len(graphs.types)))
@@ -260,7 +262,8 @@ class GraphBuilding(gym.Env):
 
     def legal_moves(self) -> np.ndarray:
         has_room = self.adjacency.sum(axis=1) < self.nodes @ self.max_degrees  # an empty slot has none
-        joins = np.triu(np.outer(has_room, has_room) & (self.adjacency == 0), k=1)
+        rings = self.adjacency.sum() / 2 - (self.size - 1)
+        joins = np.triu(np.outer(has_room, has_room) & (self.adjacency == 0), k=1) & (rings < self.max_rings)
         grows = np.outer(has_room, np.full(len(self.max_degrees), self.size < self.max_nodes))
         edges = np.hstack([joins, grows]).ravel()
         return np.append(edges, self.size >= self.min_nodes or not edges.any())
@@ -1097,7 +1100,7 @@ class Run:
         self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
         scalars = {"return": mean, "train_seconds": self.train_seconds()} | self.metrics
         self.write_scalars({name: float(np.mean(value)) for name, value in scalars.items()}, "eval/")
-        self.report(f"  greedy return {mean:8.1f}{listed(self.metrics)}")
+        self.report(f"  greedy return {mean:8.2f}{listed(self.metrics)}")
         if mean >= self.best_return:
             self.best_return = mean
             write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})

@@ -56,7 +56,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor, nn
 from tqdm import tqdm
 
-APPLE, HEAD, BODY = range(3)  # the planes of an observation; the fourth has the tail
+HEAD = 1  # the planes of an observation are the apple, the head, the body and the tail
 
 
 def centred_on_head(planes: Tensor) -> Tensor:
@@ -164,7 +164,7 @@ class Args:
 
     seed: Natural = 1
     """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 400_000
+    total_timesteps: Count = 1_000_000
     """The budget of environment steps, summed over the environments."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
@@ -172,7 +172,7 @@ class Args:
     """CPU threads for PyTorch; only large networks gain from more."""
     run_dir: str | None = None
     """The folder to write; by default a new one under runs/."""
-    eval_every: Natural = 50_000
+    eval_every: Natural = 200_000
     """Steps between greedy evaluations; 0 evaluates only at the end."""
     eval_episodes: Count = 20
     """Episodes in an evaluation."""
@@ -486,7 +486,7 @@ class Snake(gym.Env):
             raise UsageError("Drawing Snake needs: pip install pygame-ce") from error
         pygame.font.init()
         (obs, info), font, picture = self.observe(), pygame.font.Font(None, 24), pygame.Surface((512, 320))
-        colours = np.tensordot(obs[[APPLE, HEAD, BODY]], [(200, 40, 20), (190, 40, 150), (20, 160, 60)], axes=(0, 0))
+        colours = np.tensordot(obs[:3], [(200, 40, 20), (190, 40, 150), (20, 160, 60)], axes=(0, 0))
         board = pygame.surfarray.make_surface((colours + 30).astype(np.uint8).swapaxes(0, 1))
         picture.blit(pygame.transform.scale(board, (320, 320)), (0, 0))
         lines = [f"apples {info['episode_metrics']['apples']}"]
@@ -867,7 +867,7 @@ class Run:
         self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
         scalars = {"return": mean, "train_seconds": self.train_seconds()} | self.metrics
         self.write_scalars({name: float(np.mean(value)) for name, value in scalars.items()}, "eval/")
-        self.report(f"  greedy return {mean:8.1f}{listed(self.metrics)}")
+        self.report(f"  greedy return {mean:8.2f}{listed(self.metrics)}")
         if mean >= self.best_return:
             self.best_return = mean
             write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})

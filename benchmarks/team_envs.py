@@ -1,11 +1,10 @@
-"""PettingZoo environments for the multi-agent scripts: known-answer ones, with values for γ = 0.9, and a task."""
+"""Known-answer PettingZoo environments. The values are for γ = 0.9."""
 
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
-from pettingzoo.utils import BaseParallelWrapper
 
 from . import probe_envs
 from .probe_envs import ActionOutsideSpace
@@ -108,20 +107,3 @@ class EarlyExit(Pair):
     def move(self, actions: dict[str, Any]) -> tuple[dict[str, float], set[str]]:
         self.seen["b"] += 1
         return dict.fromkeys(actions, 1.0), {"a", "b"} if self.seen["b"] == 3 else {"a"}
-
-
-class TagRandomPrey(BaseParallelWrapper):
-    """simple_tag, in which the prey moves at random and is paid nothing. Each of 3 predators gets 10 for a catch."""
-
-    def __init__(self, **options: Any) -> None:
-        from mpe2 import simple_tag_v4
-        super().__init__(simple_tag_v4.parallel_env(**options))
-
-    def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
-        if seed is not None:
-            self.action_space("agent_0").seed(seed)
-        return super().reset(seed, options)
-
-    def step(self, actions: dict[str, Any]) -> Any:
-        obs, rewards, *rest = super().step(actions | {"agent_0": self.action_space("agent_0").sample()})
-        return obs, {**rewards, "agent_0": 0.0}, *rest

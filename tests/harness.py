@@ -29,7 +29,7 @@ TINY = {"total_timesteps": 64, "num_envs": 2, "num_steps": 8, "update_epochs": 2
         "learning_starts": 16, "train_frequency": 4, "updates_per_step": 0.25, "batch_size": 8, "buffer_size": 1000,
         "target_network_frequency": 16, "hidden_sizes": [8, 8], "lstm_size": 8, "eval_every": 0, "eval_episodes": 2,
         "num_workers": 1, "frame_size": 36, "validate_every": 2, "discriminator_updates": 2, "board_size": 4,
-        "classifier_updates": 3, "test_fraction": 0.002, "episode_days": 5, "max_nodes": 5, "folds": 40,
+        "classifier_updates": 3, "test_fraction": 0.002, "episode_days": 5, "max_nodes": 6, "folds": 40,
         "stop_at_flag": False}
 
 

@@ -29,7 +29,7 @@ CHANGES = {"hidden_sizes": [8, 4], "clip_coef": 1e-4, "max_grad_norm": 1e-3, "ta
            "vf_coef": 0.0, "huber_delta": 0.01, "tau": 0.9, "icm_learning_rate": 0.3, "moves": "simple",
            "label_order": "rare", "reward": "ndcg", "reward_clip": 0.1, "epsilon": 1.0, "overshoot_coef": 0.0,
            "output_penalty": 10.0, "min_nodes": 2, "validation_fraction": 0.3, "test_fraction": 0.01, "cost": 0.2,
-           "end_noise": 1.0, "frame_skip": 1}
+           "end_noise": 1.0, "max_rings": 0, "frame_skip": 1}
 # Settings under which a flag has something to act on.
 CONTEXTS = {"start_e": {"exploration_fraction": 1.0}, "line_search_tries": {"max_kl": 20.0, "damping": 1e-4},
             "double_q": {"learning_rate": 0.3, "target_network_frequency": 1000}, "huber": {"gamma": 0.5},
@@ -58,7 +58,7 @@ def test_every_hyperparameter_changes_the_weights(script):
     for name in [name for name in script.defaults if name not in RUN_FLAGS + TESTED_ELSEWHERE]:
         context = CONTEXTS.get(name, {})
         context = context if set(context) <= set(script.defaults) else {}
-        common = {"options": {"actions": kind} for kind in script.kinds} | context
+        common = ({"options": {"actions": script.kinds[-1]}} if script.kinds else {}) | context
         if str(context) not in baselines:
             script.tiny_run(**common, run_dir=f"without_{name}")
             baselines[str(context)] = weights(f"without_{name}")

@@ -29,7 +29,7 @@ def test_resume_restores_every_saved_part(script):
     second = script.train(script.Args(resume="run"))
     after = plain(checkpoint())
     assert any("optimizer" in name for name in before) and ("buffer" in before) == ("buffer_size" in script.defaults)
-    assert [name for name in before if before[name] != after[name]] == ["train_seconds", "random_states"]
+    assert {name for name in before if before[name] != after[name]} - {"random_states"} == {"train_seconds"}
     for name in ["numpy"] if script.name == "ddpg" else ["numpy", "torch"]:  # a new episode draws seeds, and DDPG noise
         assert before["random_states"][name] == after["random_states"][name]
     assert second["train_seconds"] >= before["train_seconds"] and second["eval_returns"] == first["eval_returns"]
