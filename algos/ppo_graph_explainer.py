@@ -72,6 +72,12 @@ def class_probabilities(node_logits: Tensor, labels_nodes: bool) -> Tensor:
     return node_logits.softmax(dim=-1).mean(dim=-2) if labels_nodes else node_logits.mean(dim=-2).softmax(dim=-1)
 
 
+def likeliest_outcome(logits: Tensor) -> Tensor:
+    """The greedy move. Symmetric moves build the same graph and have equal logits, so their probabilities add up."""
+    twins = ((logits.unsqueeze(-1) - logits.unsqueeze(-2)).abs() < 1e-4).sum(dim=-1)
+    return (logits + twins.log()).argmax(dim=-1)
+
+
 def generalized_advantages(reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor,
                            truncated: Tensor, gamma: float, gae_lambda: float) -> Tensor:
     """A_t = δ_t + γ λ A_{t+1} within an episode, where δ_t = r_t + γ (1 - terminated_t) V(s'_t) - V(s_t).
@@ -152,7 +158,7 @@ class Args:
     """ε, how far the probability ratio may move from 1 and still earn credit."""
     vf_coef: NonNegative = 0.5
     """c1, the weight of the value loss."""
-    ent_coef: NonNegative = 0.02
+    ent_coef: NonNegative = 0.005
     """c2, the weight of the entropy bonus."""
     max_grad_norm: Positive = 0.5
     """A builder's gradient is scaled down to this length if it is longer."""
@@ -171,7 +177,7 @@ class Args:
 
     seed: Natural = 1
     """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 40_000
+    total_timesteps: Count = 80_000
     """The budget of environment steps, summed over the environments."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
@@ -179,7 +185,7 @@ class Args:
     """CPU threads for PyTorch; only large networks gain from more."""
     run_dir: str | None = None
     """The folder to write; by default a new one under runs/."""
-    eval_every: Natural = 8_000
+    eval_every: Natural = 16_000
     """Steps between greedy evaluations; 0 evaluates only at the end."""
     eval_episodes: Count = 1
     """Episodes in an evaluation."""
@@ -418,7 +424,7 @@ class Agent(nn.Module):
     def act(self, obs: Any, greedy: bool = True) -> int:
         """One observation as the environment gives it, to one action as the environment takes it."""
         logits, _ = self(as_input(self, obs))
-        return int(logits.argmax(dim=-1) if greedy else sample_softmax(logits))
+        return int(likeliest_outcome(logits) if greedy else sample_softmax(logits))
 
     @torch.inference_mode()
     def value(self, obs: Any) -> float:

@@ -26,7 +26,9 @@ def continuous_imitation(subject: Subject) -> str:
     def expert(env: Any) -> np.ndarray:
         return env.np_random.normal(Bandit.POINTS[1 - env.state], 0.08).astype(np.float32)
 
-    trained = subject.train(Bandit, 250, {"actions": "box"}, expert, initial_std=0.3)
+    # A policy that outruns its discriminator overshoots the bounds, where no gradient brings it back.
+    pace = {"learning_rate": 3e-4, "discriminator_learning_rate": 3e-3} if subject.has("penalty_coef") else {}
+    trained = subject.train(Bandit, 250, {"actions": "box"}, expert, initial_std=0.3, penalty_coef=0.01, **pace)
     actions = np.hstack([trained.action(1), trained.action(0)]).tolist()
     return compare("greedy actions", actions, np.ravel(Bandit.POINTS).tolist(), 0.4, {
         REWARDED: np.ravel(Bandit.POINTS[::-1]).tolist(),

@@ -44,8 +44,8 @@ def discounting(subject: Subject) -> str:
 
 def time_limits(subject: Subject) -> str:
     # A recurrent critic must also be trained on the longer histories that it bootstraps from.
-    p = 0.5 if subject.has("lstm_size") else 1.0
-    trained = subject.train(Absorb, 250, {"truncation_probability": p})
+    p = 0.5 if subject.flags.get("lstm_size") else 1.0
+    trained = subject.train(Absorb, 250, {"truncation_probability": p}, reward_clip=10.0)  # targets of about 1
     merged, restarted = 1 / (0.1 + 0.9 * p), 10 - 4.5 * p
     return compare("V", [trained.value(0), trained.value(1)], (9, 10), 0.6, {
         "truncation is treated as termination": (merged - 1, merged),
@@ -141,14 +141,15 @@ def action_masks(subject: Subject) -> str:
 
 
 def memory(subject: Subject) -> str:
-    trained = subject.train(Cue, 150, history=4)
+    trained = subject.train(Cue, 150, history=4, lstm_size=32)
     return compare("return", [sum(side(trained.action(cue, 2, 3, 4)) == cue for cue in (0, 1)) / 2], [1], 0, {
         "a cue is forgotten within three steps: the memory is not carried from step to step": [0.5],
     }, "the memory does not hold the episode so far")
 
 
 def forgetting(subject: Subject) -> str:
-    returns = read_scalars(subject.train(Cue, 100, {"previous": True}, history=2).folder)["charts/episodic_return"][1]
+    trained = subject.train(Cue, 100, {"previous": True}, history=2, lstm_size=32)
+    returns = read_scalars(trained.folder)["charts/episodic_return"][1]
     return compare("return for the previous episode's cue", [returns[-300:].mean()], [0.5], 0.12, {
         "the memory is not cleared when an episode starts": [1],
     }, "something of one episode reaches the next")

@@ -19,13 +19,13 @@ from .scripts import default_flags, load_script
 
 # A script gets those of the settings that it has flags for. They make it a plain learner with γ = 0.9.
 PLAIN = {"gamma": 0.9, "ent_coef": 0.0, "final_ent_coef": 0.0, "curiosity_coef": 0.0, "alpha": 1e-6, "autotune": False,
-         "critic_weight_decay": 0.0, "hidden_sizes": [32, 32], "lstm_size": 32, "device": "cpu", "eval_every": 0,
+         "critic_weight_decay": 0.0, "hidden_sizes": [32, 32], "device": "cpu", "eval_every": 0,
          "eval_episodes": 1, "num_workers": 1}
 ON_POLICY = {"num_envs": 8, "num_steps": 8, "update_epochs": 2, "num_minibatches": 1, "critic_updates": 4,
              "discriminator_updates": 4, "batch_size": 64, "validate_every": 1, "buffer_size": 256}
 OFF_POLICY = {"num_envs": 4, "train_frequency": 1, "updates_per_step": 0.25, "learning_starts": 200, "batch_size": 64,
               "buffer_size": 10_000, "tau": 0.2, "target_network_frequency": 16, "learning_rate": 2e-3}
-PIXELS = {"frame_size": 36, "learning_rate": 2e-3, "norm_obs": False}
+PIXELS = {"frame_size": 36, "learning_rate": 1e-3, "norm_obs": False}
 TEAM_ENVS = f"{__package__}.team_envs"  # by name, as it needs an extra
 
 Expert = Callable[[Any], Any]  # from a probe, in its present state, to an action
@@ -86,6 +86,7 @@ class Subject:
 
     def settings(self, **wishes: Any) -> dict[str, Any]:
         wanted = PLAIN | (OFF_POLICY if self.off_policy else ON_POLICY) | (PIXELS if self.pixels else {})
+        wanted["lstm_size"] = 32 if self.flags.get("lstm_size") else 0  # where it is optional, only on request
         return {name: value for name, value in (wanted | {"seed": self.seed} | wishes).items() if name in self.flags}
 
     def run(self, env_id: str, options: dict[str, Any], updates: int, **wishes: Any) -> tuple[Any, dict, Path]:

@@ -87,7 +87,7 @@ class Rivals(Pair):
 
     def move(self, actions: dict[str, Any]) -> tuple[dict[str, float], set[str]]:
         a, b = (float(action != self.ARMS[name]) if np.ndim(action) == 0
-                else float(np.square(action - self.POINTS[name]).sum()) for name, action in sorted(actions.items()))
+                else float(np.square(action - self.POINTS[name]).mean()) for name, action in sorted(actions.items()))
         return {"a": 2 * b - a, "b": 2 * a - b}, {"a", "b"}
 
 

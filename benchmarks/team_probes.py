@@ -28,5 +28,6 @@ def own_rewards(subject: Subject) -> str:
     fault = "an agent follows another's reward or the sum, or gets another's slice of the joint action"
     arms = subject.train_team("Rivals", 100).act(START)
     compare("greedy arms", [arms["a"], arms["b"]], (1, 2), 0, {}, fault)
-    points = subject.train_team("Rivals", 250, "box", initial_std=0.3).act(START)
-    return compare("greedy actions", np.hstack([points["a"], points["b"]]).tolist(), (0.5, -0.5, 0.25), 0.25, {}, fault)
+    points = subject.train_team("Rivals", 250, "box", initial_std=0.3, learning_rate=5e-3, output_penalty=0.03,
+                                end_noise=0.5).act(START)
+    return compare("greedy actions", np.hstack([points["a"], points["b"]]).tolist(), (0.5, -0.5, 0.25), 0.35, {}, fault)

@@ -5,7 +5,6 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import pytest
 import torch
 from harness import checkpoint, only, plainrl, weights
 
@@ -25,7 +24,7 @@ def test_learning_sees_bytes_lives_and_clipped_rewards(script):
     with mock.patch.object(script.module, "generalized_advantages", wraps=script.generalized_advantages) as gae, \
             mock.patch.object(script.module, "minibatches", wraps=script.minibatches) as batches:
         script.tiny_run("ThreeLives")
-    reward, _, _, terminated, *_ = gae.call_args_list[0].args
+    reward, _, _, terminated, *_ = gae.call_args_list[-4].args
     assert reward[:, 0].tolist() == [1, 0] * 4 and terminated[:, 0].tolist() == [0, 1] * 4
     assert batches.call_args.args[0][0].dtype == torch.uint8
 
