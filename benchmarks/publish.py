@@ -2,7 +2,10 @@
 
 import re
 import statistics
+from collections.abc import Callable
 from pathlib import Path
+
+import numpy as np
 
 from .jobs import read_json
 from .plots import Panel, plot_panels
@@ -16,16 +19,25 @@ def env_name(task: Task) -> str:
     return task.env_id.rpartition(":")[2]
 
 
-def score_row(task: Task, sources: list[str]) -> dict[str, object]:
-    curves = task.recorded_curves()
-    finals = [float(returns[-1]) for _, returns in curves]
-    first = statistics.median(min(steps[returns >= task.mark], default=float("inf")) for steps, returns in curves)
+def finals(task: Task) -> list[float]:
+    return [float(returns[-1]) for _, returns in task.recorded_curves()]
+
+
+def score_cells(task: Task) -> dict[str, object]:
     mark = f"{task.mark:g}" + (" by {} to {} seeds".format(*task.reaching) if task.reaching else "")
-    return {"Task": f"`{task.name}`", "Environment": env_name(task), "Steps": f"{task.steps:,}",
-            "Median": f"**{figure(statistics.median(finals))}**", "Each seed": ", ".join(map(figure, finals)),
-            "Mark": mark.replace("by 0 to 0 seeds", "by no seed") + ("" if task.meets_mark(finals) else " (missed)"),
-            "First at mark": f"{first / 1000:.0f}k" if first < float("inf") else "-",
-            "Published": f"{task.published} ({sources.index(task.source) + 1})" if task.published else "-"}
+    mark = mark.replace("by 0 to 0 seeds", "by no seed") + ("" if task.meets_mark(finals(task)) else " (missed)")
+    return {"Task": f"`{task.name}`", "Steps": f"{task.steps:,}",
+            "Median": f"**{figure(statistics.median(finals(task)))}**",
+            "Each seed": ", ".join(map(figure, finals(task))), "Mark": mark if task.mark else "-"}
+
+
+def score_row(task: Task, sources: list[str]) -> dict[str, object]:
+    first = statistics.median(min(steps[returns >= task.mark], default=float("inf"))
+                              for steps, returns in task.recorded_curves())
+    return {"Task": "", "Environment": env_name(task)} | score_cells(task) | {
+        "First at mark": f"{first / 1000:.0f}k" if first < float("inf") else "-",
+        "Random": figure(random["return"]) if (random := task.recorded().get("random")) else "-",
+        "Published": f"{task.published} ({sources.index(task.source) + 1})" if task.published else "-"}
 
 
 def provenance(records: list[dict]) -> str:
@@ -34,11 +46,31 @@ def provenance(records: list[dict]) -> str:
 
 
 def scores() -> str:
-    tasks = read_tasks()
+    tasks = [task for task in read_tasks() if task.metric == "return"]
     sources = list(dict.fromkeys(task.source for task in tasks if task.source))
     notes = "\n".join(f"{number}. {source}." for number, source in enumerate(sources, start=1))
     table = markdown_table([score_row(task, sources) for task in tasks])
-    return f"{table}\n\n{notes}\n\n{provenance([task.recorded() for task in tasks])}"
+    return f"{table}\n\n{notes}\n\n{provenance([task.recorded() for task in read_tasks()])}"
+
+
+def imitation() -> str:
+    rows = []
+    for task in (task for task in read_tasks() if task.expert):
+        random, expert = task.recorded()["random"]["return"], task.recorded()["expert"]
+        score = (statistics.median(finals(task)) - random) / (expert - random)
+        rows.append({"Task": f"`{task.name}`", "Expert": figure(expert), "Score": f"**{score:.2f}**"})
+    return markdown_table(rows)
+
+
+def applied(script: str, *metrics: str) -> str:
+    """The tasks of the scripts whose names hold `script`, with the medians of some further metrics."""
+    def median(task: Task, name: str) -> str:
+        values = np.median([seed["metrics"][name] for seed in task.recorded()["seeds"]], axis=0)
+        return ", ".join(map(figure, np.ravel(values)))
+
+    return markdown_table([
+        {name: cell for name, cell in score_cells(task).items() if name != "Steps"}
+        | {f"`{name}`": median(task, name) for name in metrics} for task in read_tasks() if script in task.script])
 
 
 def speeds() -> str:
@@ -52,22 +84,28 @@ def speeds() -> str:
 
 
 def refreshed(page: Path) -> str:
-    """The page, with each block between `<!-- NAME -->` and `<!-- end -->` written anew."""
-    blocks = {"scores": scores, "speeds": speeds}
-    return re.sub(r"<!-- (\w+) -->.*?(<!-- end -->)",
-                  lambda found: f"<!-- {found[1]} -->\n\n{blocks[found[1]]()}\n\n{found[2]}",
+    """The page, with each block between `<!-- NAME WORD... -->` and `<!-- end -->` written anew."""
+    blocks: dict[str, Callable[..., str]] = {block.__name__: block for block in (scores, imitation, applied, speeds)}
+    return re.sub(r"(<!-- (\w+) ([\w ]*)-->).*?(<!-- end -->)",
+                  lambda found: f"{found[1]}\n\n{blocks[found[2]](*found[3].split())}\n\n{found[4]}",
                   page.read_text(encoding="utf-8"), flags=re.DOTALL)
 
 
 def plot_script(script: str, tasks: list[Task]) -> None:
     """One panel for each environment of the script's tasks, with the controls: tasks that are meant to fail there."""
-    panels, controls = [], [task for task in tasks if task.reaching and task.reaching[0] == 0]
-    own = [task for task in tasks if task.script == script and task not in controls]
-    for name in dict.fromkeys(map(env_name, own)):
-        shown = [task for task in own + controls if env_name(task) == name]
-        published = {f"published: {text}": float(text.split()[0]) for task in shown if (text := task.published)}
-        panels.append(Panel(name, "Greedy return", {task.name: task.recorded_curves() for task in shown}, published))
-    plot_panels(panels, "Environment steps", DOCS / "images" / f"{script}.png", dpi=110)
+    def problem(task: Task) -> str:
+        return env_name(task).removeprefix("mpe2.") + ", continuous" * ("continuous_actions" in task.flags)
+
+    panels, own = [], [task for task in tasks if task.script == script]
+    controls = [task for task in tasks if task.reaching and task.reaching[0] == 0 and task.metric == "return"]
+    own = [task for task in own if task not in controls]
+    for name in dict.fromkeys(map(problem, own)):
+        shown = [task for task in own + controls if problem(task) == name]
+        levels = {f"published: {text}": float(text.split()[0]) for task in shown if (text := task.published)}
+        label = "Greedy return" if shown[0].metric == "return" else shown[0].metric
+        panels.append(Panel(name, label, {task.name: task.recorded_curves() for task in shown}, levels))
+    plot_panels(panels, "Environment steps" if script not in ("bc", "actor_critic_multilabel") else "Examples",
+                DOCS / "images" / f"{script}.png", dpi=110)
 
 
 def main() -> None:

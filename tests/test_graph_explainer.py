@@ -32,7 +32,8 @@ def write_graphs(**changes):
 
 def test_class_probabilities_by_hand(explainer):
     logits = torch.tensor([[math.log(9), 0], [0, 0]])
-    assert [explainer.class_probabilities(logits, per_node)[0] for per_node in (True, False)] == pytest.approx([0.7, 0.75])
+    first_class = [explainer.class_probabilities(logits, labels_nodes)[0] for labels_nodes in (True, False)]
+    assert first_class == pytest.approx([0.7, 0.75])
 
 
 def test_symmetric_moves_count_together(explainer):

@@ -137,7 +137,8 @@ def test_unusable_files_are_named(labeller, files, flags, words):
 def test_test_labels_change_no_weight_and_a_saved_model_labels_a_new_file(labeller):
     Path("a.csv").write_text(CSV)
     Path("flipped.csv").write_text(CSV.replace("red,blue", "blue,red"))
-    flags = {"data": "a.csv", "num_labels": 2, "folds": 3, "total_timesteps": 1600, "dropout": 0.0, "learning_rate": 0.03}
+    flags = {"data": "a.csv", "num_labels": 2, "folds": 3, "total_timesteps": 1600, "dropout": 0.0,
+             "learning_rate": 0.03}
     right, wrong = (labeller.tiny_run(**flags, test_data=f"{name}.csv", run_dir=name) for name in ("a", "flipped"))
     assert weights("a").equal(weights("flipped")) and checkpoint("a")["agent"]["best_f1"] == 1
     assert right["metrics"]["example_f1"] > wrong["metrics"]["example_f1"]

@@ -34,7 +34,8 @@ def test_many_boards_follow_a_snake_kept_as_a_list(snake, seed, size):
             body[:] = start if crashed or truncated[i] else [head, *(body if head == apples[i] else body[:-1])]
         boards.restart(np.flatnonzero(terminated | truncated))
         for (_, head, covered, tail), body in zip(boards.planes(), bodies, strict=True):
-            assert [set(map(tuple, np.argwhere(x))) for x in (head, covered, tail)] == [{body[0]}, set(body), {body[-1]}]
+            squares = [set(map(tuple, np.argwhere(plane))) for plane in (head, covered, tail)]
+            assert squares == [{body[0]}, set(body), {body[-1]}]
 
 
 def test_circling_starves_as_a_time_limit(snake):
