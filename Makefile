@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: setup train test test-full lint results
+.PHONY: setup train test test-full lint docs results
 
 setup: $(READY)
 
@@ -26,6 +26,9 @@ test-full: $(READY)
 lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/mypy
+
+docs: $(READY)
+	$(BIN)/mkdocs build
 
 results: $(READY)
 	$(BIN)/python -m benchmarks.publish

@@ -90,7 +90,7 @@ def test_damaged_and_foreign_checkpoints(script):
     script.tiny_run()
     file, good = Path("run/checkpoint.pt"), checkpoint()
     whole = file.read_bytes()
-    weight = whole.index(max(good["agent"].values(), key=torch.numel).numpy().tobytes())
+    weight = whole.index(max((x for x in good["agent"].values() if x.ndim < 4), key=torch.numel).numpy().tobytes())
     flipped = whole[:weight] + bytes([whole[weight] ^ 1]) + whole[weight + 1:]
     for content, words in [(whole[:-100], "damaged"), (flipped, "damaged"), (b"", "damaged"), ([1], "not a PlainRL"),
                            (good | {"extra": Path()}, "not a PlainRL"), (good | {"script": "other"}, "other.py"),
@@ -119,16 +119,17 @@ def test_a_name_from_a_checkpoint_is_called_only_if_it_is_an_environment_class(s
 def test_a_value_that_is_not_finite(script, fault):
     if script.name in PIXELS and fault == "observation":
         pytest.skip("bytes are always finite")
-    code, _, err = script.cli(*script.words(options={"fault": fault}, checkpoint_every=0))
-    assert code == 1 and f"{fault} is not finite at step 40" in err, err
+    code, _, err = script.cli(*script.words(options={"fault": fault, "fault_at": 19}, checkpoint_every=0))
+    assert code == 1 and f"{fault} is not finite at step 38" in err, err
     assert read("run/result.json")["status"] == "failed"
     assert checkpoint()["steps"] in ((0, 16, 32) if script.name in A3C else (32,)) and weights().isfinite().all()
 
 
 def test_a_loss_that_is_not_finite(script):
-    leaps = {"acktr": {"max_kl": 1e60}, "vpg": {"critic_learning_rate": 1e30}}.get(script.name, {})
+    leaps = {"acktr": {"max_kl": 1e60}, "vpg": {"critic_learning_rate": 1e30},
+             "bc": {"options": {"actions": "box"}}}.get(script.name, {})
     code, _, err = script.cli(*script.words(learning_rate=1e30, checkpoint_every=0, **leaps))
-    assert code == 1 and "loss is not finite at step" in err
+    assert code == 1 and f"{'action' if script.name == 'a3c_continuous' else 'loss'} is not finite at step" in err
     assert weights().isfinite().all()
 
 

@@ -34,7 +34,7 @@ CHANGES = {"hidden_sizes": [8, 4], "clip_coef": 1e-4, "max_grad_norm": 1e-3, "ta
 CONTEXTS = {"start_e": {"exploration_fraction": 1.0}, "line_search_tries": {"max_kl": 20.0, "damping": 1e-4},
             "double_q": {"learning_rate": 0.3, "target_network_frequency": 1000}, "huber": {"gamma": 0.5},
             "max_kl": {"max_kl": 1e-4}, "epsilon": {"epsilon_workers": 1}, "world": {"frame_skip": 2},
-            "stage": {"frame_skip": 2}, "overshoot_coef": {"learning_rate": 1.0},
+            "stage": {"frame_skip": 2}, "overshoot_coef": {"learning_rate": 1.0}, "ent_coef": {"learning_rate": 0.01},
             **{name: {"max_kl": 100.0, "eigen_every": 1} for name in ("learning_rate", "vf_coef", "factor_decay")}}
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT, plainrl
+from torch.distributed.run import get_args_parser as torchrun_parser
 
 from benchmarks import publish
 from benchmarks.cli import make_parser
@@ -35,14 +36,17 @@ def test_links_are_alive(page):
 
 def test_every_flag_named_exists(copies):
     helps = [copies(path.stem).cli("--help").out for path in all_scripts()]
-    helps += [plainrl(command, "--help").out for command in ("run", "report", "check", "regress", "speed")]
-    assert flags_in(" ".join(page.read_text() for page in PAGES)) - flags_in(" ".join(helps)) == {"--logdir"}
+    helps += [plainrl(command, "--help").out for command in ("run", "report", "record", "check", "regress", "speed")]
+    helps.append(torchrun_parser().format_help())
+    assert flags_in(" ".join(page.read_text() for page in PAGES)) - flags_in(" ".join(helps)) == {"--logdir", "--no-deps"}
 
 
 def test_a_scripts_page_names_only_what_the_script_has(script):
     text, source = (ROOT / f"docs/algorithms/{script.name}.md").read_text(), script.path.read_text()
     assert flags_in(text) <= flags_in(script.cli("--help").out)
     names = re.findall(r"`(?:losses/)?(\w+)`", text)
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/test_*.py"))
+    assert all(f"def {name}(" in tests for name in re.findall(r"> (test_\w+)", text))
     assert not [name for name in names if not re.search(rf"\b{name}\b", source)]
     assert f"docs/algorithms/{script.name}.md" in (ROOT / "README.md").read_text()
 

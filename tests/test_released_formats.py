@@ -1,6 +1,6 @@
 """Checkpoints that a release wrote open in every later version. Never regenerate those in format_1/.
 
-Each is a tiny run on its script's default task, with a time limit of 20 steps.
+Each is a tiny run on its script's default task, with a time limit of 20 steps where it takes one.
 """
 
 import shutil
@@ -22,6 +22,6 @@ def test_it_plays_as_it_did_and_resumes(copies, path):
     script, saved = copies(path.stem), checkpoint(path)
     Path("run").mkdir()
     shutil.copy(path, "run/checkpoint.pt")
-    played = float(script.cli("--play", "run").out.split()[2])
+    played = float(script.cli("--play", "run").out.split()[2].rstrip("."))
     assert played == pytest.approx(np.mean(saved["eval_returns"]), abs=0.05)
     assert script.train(script.Args(resume="run", total_timesteps=96))["steps"] == 96
