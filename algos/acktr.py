@@ -734,6 +734,8 @@ def rebuild_space(kind: str, parts: dict[str, Any]) -> Any:
 def restore(part: Any, state: dict[str, Any]) -> None:
     try:
         part.load_state_dict(state)
+    except UsageError:
+        raise
     except (RuntimeError, ValueError, KeyError) as error:
         raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Open it with the script and the "
                          f"environment that wrote it. {' '.join(str(error).split())[:200]}") from error

@@ -387,7 +387,7 @@ def train(args: Args) -> dict[str, Any]:
     counts = training.labels.sum(dim=0).to(run.device)
     fixed_places = {"frequent": -counts, "rare": counts, "random": torch.rand(len(counts)).to(run.device)}
 
-    with run.training(agent, learner=learner, optimizer=optimizer, data=DataStamp(*training)):
+    with run.training(agent, learner=learner, optimizer=optimizer, data=DataStamp(*training, *validation)):
         while run.continues(args.validate_every * args.batch_size):
             progress = run.steps / args.total_timesteps
             optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - progress if args.anneal_lr else 1)
@@ -456,6 +456,8 @@ def make_env(args: Args) -> gym.Env:
 def start_envs(run: "Run") -> Any:
     training, validation, test, columns = run.args.splits
     run.agent.columns = torch.tensor(list(json.dumps(columns).encode()), dtype=torch.uint8)
+    if run.saved and run.saved["args"]["test_data"] != run.args.test_data:
+        run.eval_returns = []  # the saved metrics are of another file
     if not run.args.data:
         print("The examples are synthetic. Give --data FILE for real ones.")
     print(f"{len(training.labels)} examples for training, {len(validation.labels)} for validation and "
@@ -481,7 +483,10 @@ def read_text(file: Path) -> str:
     """A text file in any encoding that spreadsheets write."""
     require(file.is_file(), f"There is no file {file}.")
     require(file.stat().st_size <= MAX_FILE_MEGABYTES * 1e6, f"{file} is over the limit of {MAX_FILE_MEGABYTES} MB.")
-    data = file.read_bytes()
+    try:
+        data = file.read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}. Close any program that has it open.") from error
     for encoding in ["utf-16"] if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else ["utf-8-sig", "cp1252"]:
         with contextlib.suppress(UnicodeError):
             if "\0" not in (text := data.decode(encoding)):
@@ -504,6 +509,21 @@ def import_pandas() -> Any:
     return pandas
 
 
+def header_row(file: Path, rows: dict[int, list[str]]) -> int:
+    """The last row of words before the numbers begin. Any above it are titles."""
+    width = Counter(sum(map(bool, row)) for row in rows.values()).most_common(1)[0][0]
+    above = []
+    for number, row in rows.items():
+        cells = list(filter(None, row))
+        values = sum(bool(re.fullmatch(r"(?i)[\W\d]*\d[\W\de]*|true|false|yes|no", cell)) for cell in cells)
+        if 2 * len(cells) >= width and 2 * values >= len(cells):
+            require(above or not re.search(r"\d", row[0]), f"{file}, row {number}: the column names are missing.")
+            return max(above, default=(True, number))[1]  # with no row above, the names are numbers
+        if 2 * len(cells) >= width:
+            above.append((not values, number))
+    return above[0][1]
+
+
 def read_csv(file: Path) -> Any:
     """A pandas table of the cells as text, indexed by row number, without titles and blank rows and columns."""
     pandas, text = import_pandas(), read_text(file)
@@ -515,11 +535,8 @@ def read_csv(file: Path) -> Any:
         raise UsageError(f"{file} is not a CSV file: {error}.") from error
     rows = {number: [cell.strip() for cell in row] for number, row in rows.items() if "".join(row).strip()}
     require(len(rows) > 1, f"{file} needs a row of column names, and rows of numbers below it.")
-    filled = {number: sum(map(bool, row)) for number, row in rows.items()}
-    width = Counter(filled.values()).most_common(1)[0][0]
-    header = next(number for number, row in rows.items() if filled[number] + (not row[0]) >= width)  # after any title
+    header = header_row(file, rows)
     names = rows[header]
-    require(any(re.match(r"[^\W\d]", name) for name in names), f"{file}, row {header}: the column names are missing.")
     for name, count in Counter(filter(None, names)).most_common(1):
         require(count == 1, f"{file}, row {header}: {count} columns are named {name}.")
     body = {number: row for number, row in rows.items() if number > header}
@@ -561,7 +578,7 @@ def as_numbers(file: Path, cells: Any) -> np.ndarray:
 
 
 def read_arff(file: Path) -> Any:
-    """Dense or sparse, as `read_csv` gives a table. A nominal column of words becomes one column for each word."""
+    """Dense or sparse, as `read_csv` gives a table. A nominal column that is not binary becomes one-hot."""
     try:
         import arff
     except ImportError as error:
@@ -570,9 +587,9 @@ def read_arff(file: Path) -> Any:
     head, *body = re.split(r"(?im)^ *@data.*\n", text, maxsplit=1)
     rows = [number for number, line in enumerate("".join(body).split("\n"), start=head.count("\n") + 2)
             if line.strip()[:1] not in ("", "%")]
-    require(len(rows) * head.count("\n") <= 2e8, f"{file} is over the limit of 200 million cells.")
+    require(len(rows) * head.count("\n") <= 3e7, f"{file} is over the limit of 30 million cells.")
     try:
-        content = arff.loads(text)
+        content = arff.loads(re.sub(r"(?im)^( *@attribute .* )integer *$", r"\1numeric", text))  # or 0.5 would be 0
     except (arff.ArffException, ValueError, IndexError) as error:
         try:
             reason = str(error)
@@ -581,13 +598,16 @@ def read_arff(file: Path) -> Any:
         raise UsageError(f"{file} is not valid ARFF: {reason[:200]}") from error
     names = [name for name, _ in content["attributes"]]
     cells = pandas.DataFrame(content["data"], rows, names, object).fillna("").astype(str)
-    for name, words in content["attributes"]:
-        if isinstance(words, list) and not all(re.fullmatch(r"(?i)[-+.\d]+|true|false|yes|no", x) for x in words):
+    expanded = set()
+    for name, kind in content["attributes"]:
+        words = list(dict.fromkeys(filter(None, kind))) if isinstance(kind, list) else []
+        if not {word.lower() for word in words} <= {"0", "1", "true", "false", "yes", "no"}:
+            expanded |= {name, *(f"{name}={word}" for word in words)}
             require_cells(file, cells[[name]], cells[[name]] == "", "is missing. Fill it in, or remove its row.")
             place, column = cells.columns.get_loc(name), cells.pop(name)
             for word in reversed(words):
                 cells.insert(place, f"{name}={word}", (column == word).astype(str))
-    cells.attrs |= {"separator": ",", "relation": content["relation"]}
+    cells.attrs |= {"separator": ",", "relation": content["relation"], "expanded": expanded}
     return cells
 
 
@@ -650,7 +670,10 @@ def read_splits(args: Args) -> Splits:
             "--folds must be at least 3, and --validation-fold below it.")
     if args.data:
         cells = read_cells(file := Path(args.data))
-        wanted = named_columns(file, cells, label_names(args, file, cells)).columns
+        names = label_names(args, file, cells)
+        for name in sorted(cells.attrs.get("expanded", set()).intersection(names)):
+            raise UsageError(f"{file}: the label {name.partition('=')[0]} needs the values 0 and 1, or yes and no.")
+        wanted = named_columns(file, cells, names).columns
         features = [name for name in cells.columns if name and name not in wanted]  # a nameless one counts the rows
         labels = [name for name in cells.columns if name in wanted]
         require(features, f"{file} has no column left for features: all {len(labels)} would be labels.")
@@ -854,6 +877,8 @@ def rebuild_space(kind: str, parts: dict[str, Any]) -> Any:
 def restore(part: Any, state: dict[str, Any]) -> None:
     try:
         part.load_state_dict(state)
+    except UsageError:
+        raise
     except (RuntimeError, ValueError, KeyError) as error:
         raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Open it with the script and the "
                          f"environment that wrote it. {' '.join(str(error).split())[:200]}") from error
@@ -1100,6 +1125,10 @@ def play(args: Args, path: str) -> None:
         examples = as_examples(Path(args.predict), read_cells(Path(args.predict)), columns["features"], [])
         rows = agent.predict(examples.features).int().tolist()
         csv.writer(sys.stdout, lineterminator="\n").writerows([columns["labels"], *rows])
+        return
+    if args.test_data and args.data and not Path(args.data).exists():
+        test = as_examples(Path(args.test_data), read_cells(Path(args.test_data)), **columns)
+        print(f"On the test examples:{listed(agent.scores(test))}")
         return
     require(str(args.splits.columns).casefold() == str(columns).casefold(),
             f"{args.env_id} has other columns than this model's. For a new file, use --test-data or --predict.")

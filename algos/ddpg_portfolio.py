@@ -569,7 +569,10 @@ def read_text(file: Path) -> str:
     """A text file in any encoding that spreadsheets write."""
     require(file.is_file(), f"There is no file {file}.")
     require(file.stat().st_size <= MAX_FILE_MEGABYTES * 1e6, f"{file} is over the limit of {MAX_FILE_MEGABYTES} MB.")
-    data = file.read_bytes()
+    try:
+        data = file.read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}. Close any program that has it open.") from error
     for encoding in ["utf-16"] if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else ["utf-8-sig", "cp1252"]:
         with contextlib.suppress(UnicodeError):
             if "\0" not in (text := data.decode(encoding)):
@@ -592,6 +595,21 @@ def import_pandas() -> Any:
     return pandas
 
 
+def header_row(file: Path, rows: dict[int, list[str]]) -> int:
+    """The last row of words before the numbers begin. Any above it are titles."""
+    width = Counter(sum(map(bool, row)) for row in rows.values()).most_common(1)[0][0]
+    above = []
+    for number, row in rows.items():
+        cells = list(filter(None, row))
+        values = sum(bool(re.fullmatch(r"(?i)[\W\d]*\d[\W\de]*|true|false|yes|no", cell)) for cell in cells)
+        if 2 * len(cells) >= width and 2 * values >= len(cells):
+            require(above or not re.search(r"\d", row[0]), f"{file}, row {number}: the column names are missing.")
+            return max(above, default=(True, number))[1]  # with no row above, the names are numbers
+        if 2 * len(cells) >= width:
+            above.append((not values, number))
+    return above[0][1]
+
+
 def read_csv(file: Path) -> Any:
     """A pandas table of the cells as text, indexed by row number, without titles and blank rows and columns."""
     pandas, text = import_pandas(), read_text(file)
@@ -603,11 +621,8 @@ def read_csv(file: Path) -> Any:
         raise UsageError(f"{file} is not a CSV file: {error}.") from error
     rows = {number: [cell.strip() for cell in row] for number, row in rows.items() if "".join(row).strip()}
     require(len(rows) > 1, f"{file} needs a row of column names, and rows of numbers below it.")
-    filled = {number: sum(map(bool, row)) for number, row in rows.items()}
-    width = Counter(filled.values()).most_common(1)[0][0]
-    header = next(number for number, row in rows.items() if filled[number] + (not row[0]) >= width)  # after any title
+    header = header_row(file, rows)
     names = rows[header]
-    require(any(re.match(r"[^\W\d]", name) for name in names), f"{file}, row {header}: the column names are missing.")
     for name, count in Counter(filter(None, names)).most_common(1):
         require(count == 1, f"{file}, row {header}: {count} columns are named {name}.")
     body = {number: row for number, row in rows.items() if number > header}
@@ -650,7 +665,8 @@ def as_numbers(file: Path, cells: Any) -> np.ndarray:
 
 def as_dates(file: Path, cells: Any) -> np.ndarray:
     """Reads a table of one column. In dates like 01/02/2020, the whole column decides whether the day comes first."""
-    pandas, texts, pattern = import_pandas(), cells.iloc[:, 0], r"^(\d\d?)[./-] ?(\d\d?)[./-] ?(\d\d)"
+    pandas, pattern = import_pandas(), r"^(\d\d?)[./-] ?(\d\d?)[./-] ?(\d\d)"
+    texts = cells.iloc[:, 0].str.replace(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+", "", regex=True)
 
     def refuse(bad: Any, complaint: str) -> None:
         require_cells(file, cells, np.asarray(bad)[:, None], complaint)
@@ -659,17 +675,19 @@ def as_dates(file: Path, cells: Any) -> np.ndarray:
     refuse(min(first > 12, second > 12, key=sum), "has its day and month in another order than the rest.")
     if not ((first > 12) | (second > 12)).any():
         refuse(np.abs(first - second) > 0, "may have the day or the month first. Write dates as 2020-12-31.")
+    texts = texts.str.replace(r"^([A-Za-z]{3})-(\d\d)$", r"1-\1-\2", regex=True)  # a month, as Jan-20
     texts = texts.str.replace(pattern, r"\2/\1/\3" if (first > 12).any() else r"\1/\2/\3", regex=True)
     if texts.str.fullmatch(r"\d{5}").all():  # a spreadsheet's count of days
         dates = pandas.to_datetime(texts.astype(int), unit="D", origin="1899-12-30", utc=True)
     else:
-        whole = texts.str.contains(r"\d{4}|\d\D+\d")  # not a bare number, which could pass for a day of this month
+        whole = texts.str.contains(r"\d{4}|^\w+[ ./-]+\w+[ ,./-]+\d")  # pandas would make up a missing year
         dates = pandas.to_datetime(texts.where(whole), format="mixed", errors="coerce", utc=True)
     refuse(dates.isna(), "is not a date. Write dates as 2020-12-31.")
     moments = dates.dt.tz_localize(None).to_numpy("datetime64[s]")
     gaps = np.sign(np.diff(moments).astype(int))
     refuse(np.append(False, gaps == 0), "repeats the date above it. Give each asset its own column.")
-    refuse(np.append(False, gaps != (1 if gaps.sum() >= 0 else -1)), "is out of order. Sort the rows by date.")
+    refuse(np.append(False, gaps != (1 if gaps.sum() >= 0 else -1)), "is out of order. Sort the rows by date, and "
+           "write dates as 2020-12-31.")
     return moments
 
 
@@ -680,6 +698,8 @@ def read_prices(file: Path) -> Prices:
     is_date = np.arange(cells.shape[1]) == (cells.columns.str.lower() == "date").argmax()
     dates, cells = as_dates(file, cells.loc[:, is_date]), cells.loc[:, ~is_date & (cells.columns != "")]
     require(cells.shape[1], f"{file} has no named column of prices.")
+    require(len({"open", "high", "low", "close", "volume"} & set(cells.columns.str.lower())) < 3,
+            f"{file} has one asset's open, close and the like. Give one column of closing prices for each asset.")
     closes = as_numbers(file, cells)
     require_cells(file, cells, closes <= 0, "is not above 0, as a price must be.")
     return Prices(np.sort(dates), closes[np.argsort(dates)])
@@ -910,6 +930,8 @@ def rebuild_space(kind: str, parts: dict[str, Any]) -> Any:
 def restore(part: Any, state: dict[str, Any]) -> None:
     try:
         part.load_state_dict(state)
+    except UsageError:
+        raise
     except (RuntimeError, ValueError, KeyError) as error:
         raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Open it with the script and the "
                          f"environment that wrote it. {' '.join(str(error).split())[:200]}") from error

@@ -568,14 +568,23 @@ def save_picture(run: "Run", name: str) -> None:
 # ── Explanations
 
 
-def random_graphs_like(nodes: np.ndarray, adjacency: np.ndarray, count: int = 100) -> tuple[np.ndarray, np.ndarray]:
-    """Connected graphs with as many nodes and edges: a random tree, random further edges, and random node types."""
-    (size, types), generator, graphs = nodes.shape, random.Random(0), []
-    for _ in range(count):
-        graph = nx.random_labeled_tree(size, seed=generator)
-        graph.add_edges_from(generator.sample(sorted(nx.non_edges(graph)), int(adjacency.sum()) // 2 - (size - 1)))
-        graphs.append(nx.to_numpy_array(graph))
-    return np.eye(types)[np.random.default_rng(0).integers(types, size=(count, size))], np.array(graphs)
+def random_graphs_like(args: Args, adjacency: np.ndarray, count: int = 50) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Graphs with as many nodes and edges, from random legal moves. A node's type is as likely as in the data."""
+    size, generator, graphs = len(adjacency), random.Random(0), list[Any]()
+    building, shares = GraphBuilding(args), np.bincount(args.graphs.types) / len(args.graphs.types)
+    building.max_rings = int(adjacency.sum()) // 2 - (size - 1)
+    for _ in range(20 * count):  # some get stuck, with no node that has room
+        building.reset(options={"target": 0})
+        while True:
+            columns = np.append(np.ones(args.max_nodes), shares * (building.size < size))
+            weights = building.legal[:-1] * np.tile(columns, args.max_nodes)
+            if not weights.any():
+                break
+            building.step(generator.choices(range(len(weights)), weights.tolist())[0])
+        graphs += [building.graph()] * bool(building.size == size and building.adjacency.sum() == adjacency.sum())
+        if len(graphs) == count:
+            break
+    return graphs
 
 
 class EachClass(gym.Env):
@@ -584,7 +593,7 @@ class EachClass(gym.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 3}  # noqa: RUF012
 
     def __init__(self, args: Args) -> None:
-        self.building = GraphBuilding(args)
+        self.args, self.building = args, GraphBuilding(args)
         self.names, self.type_names = args.graphs.class_names, args.graphs.type_names
         self.observation_space, self.action_space = self.building.observation_space, self.building.action_space
         self.spec = EnvSpec("EachClass", max_episode_steps=len(self.names) * args.max_nodes**2)
@@ -596,8 +605,9 @@ class EachClass(gym.Env):
     def step(self, action: Any) -> tuple[dict, float, bool, bool, dict[str, Any]]:
         building, (obs, probability, finished, _, info) = self.building, self.building.step(action)
         if finished:
-            chances = building.classifier.probabilities(*random_graphs_like(*building.graph()))
             self.built.append(building.graph())
+            others = random_graphs_like(self.args, self.built[-1][1]) or self.built[-1:]
+            chances = building.classifier.probabilities(*map(np.array, zip(*others, strict=True)))
             self.probabilities.append(probability)
             self.chances.append(chances[:, building.target].mean().item())
             if len(self.built) < len(self.names):
@@ -634,7 +644,10 @@ def read_text(file: Path) -> str:
     """A text file in any encoding that spreadsheets write."""
     require(file.is_file(), f"There is no file {file}.")
     require(file.stat().st_size <= MAX_FILE_MEGABYTES * 1e6, f"{file} is over the limit of {MAX_FILE_MEGABYTES} MB.")
-    data = file.read_bytes()
+    try:
+        data = file.read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}. Close any program that has it open.") from error
     for encoding in ["utf-16"] if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else ["utf-8-sig", "cp1252"]:
         with contextlib.suppress(UnicodeError):
             if "\0" not in (text := data.decode(encoding)):
@@ -913,6 +926,8 @@ def rebuild_space(kind: str, parts: dict[str, Any]) -> Any:
 def restore(part: Any, state: dict[str, Any]) -> None:
     try:
         part.load_state_dict(state)
+    except UsageError:
+        raise
     except (RuntimeError, ValueError, KeyError) as error:
         raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Open it with the script and the "
                          f"environment that wrote it. {' '.join(str(error).split())[:200]}") from error

@@ -59,17 +59,23 @@ from tqdm import tqdm
 HEAD = 1  # the planes of an observation are the apple, the head, the body and the tail
 
 
+def view_side(n: int) -> int:
+    """At least 2n - 1, so that the board is in view from any square; and such that two strides of 2 miss nothing."""
+    return 2 * (n + n % 2) - 1
+
+
 def centred_on_head(planes: Tensor) -> Tensor:
-    """[batch, 4, n, n] to [batch, 4 × (2n - 1) × (2n - 1)], with the head in the middle.
+    """[batch, 4, n, n] to [batch, 4 × side × side], with the head in the middle.
 
     The head's plane would then always be the same, so it marks the board's extent instead.
     """
     count, _, n, _ = planes.shape
-    head, squares = planes[:, HEAD].flatten(1).argmax(dim=1), torch.arange(n, device=planes.device)
-    rows, columns = squares + n - 1 - (head // n).view(-1, 1), squares + n - 1 - (head % n).view(-1, 1)
-    view, shown = planes.new_zeros(count, 4, 2 * n - 1, 2 * n - 1), planes.clone()
-    shown[:, HEAD] = 1
-    view[torch.arange(count).view(-1, 1, 1), :, rows.unsqueeze(2), columns.unsqueeze(1)] = shown.movedim(1, -1)
+    head, side = planes[:, HEAD].flatten(1).argmax(dim=1, keepdim=True), view_side(n)
+    squares = torch.arange(n, device=planes.device) + side // 2
+    rows, columns = squares - head // n, squares - head % n
+    view, seen = planes.new_zeros(count, 4, side, side), planes.clone()
+    seen[:, HEAD] = 1
+    view[torch.arange(count).view(-1, 1, 1), :, rows.unsqueeze(2), columns.unsqueeze(1)] = seen.movedim(1, -1)
     return view.flatten(1)
 
 
@@ -294,7 +300,7 @@ class Agent(nn.Module):
     def __init__(self, args: Args, observation_space: Any, action_space: gym.Space) -> None:
         super().__init__()
         self.observation_space, self.action_space = observation_space, action_space
-        self.torso, features = conv_net(4, 2 * args.board_size - 1, [(16, 3, 2), (32, 3, 2)], args.hidden_sizes)
+        self.torso, features = conv_net(4, view_side(args.board_size), [(16, 3, 2), (32, 3, 2)], args.hidden_sizes)
         self.actor = tanh_mlp(features, [], 4, output_gain=0.01)
         self.critic = tanh_mlp(features, [], 1, output_gain=0.1)
 
@@ -674,6 +680,8 @@ def rebuild_space(kind: str, parts: dict[str, Any]) -> Any:
 def restore(part: Any, state: dict[str, Any]) -> None:
     try:
         part.load_state_dict(state)
+    except UsageError:
+        raise
     except (RuntimeError, ValueError, KeyError) as error:
         raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Open it with the script and the "
                          f"environment that wrote it. {' '.join(str(error).split())[:200]}") from error

@@ -26,7 +26,8 @@ def finals(task: Task) -> list[float]:
 def score_cells(task: Task) -> dict[str, object]:
     mark = f"{task.mark:g}" + (" by {} to {} seeds".format(*task.reaching) if task.reaching else "")
     mark = mark.replace("by 0 to 0 seeds", "by no seed") + ("" if task.meets_mark(finals(task)) else " (missed)")
-    return {"Task": f"`{task.name}`", "Steps": f"{task.steps:,}",
+    taken = int(max(steps[-1] for steps, _ in task.recorded_curves()))  # a run may stop as solved
+    return {"Task": f"`{task.name}`", "Steps": f"{task.steps if taken > 0.9 * task.steps else taken:,}",
             "Median": f"**{figure(statistics.median(finals(task)))}**",
             "Each seed": ", ".join(map(figure, finals(task))), "Mark": mark if task.mark else "-"}
 

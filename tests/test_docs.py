@@ -38,7 +38,7 @@ def test_every_flag_named_exists(copies):
     helps = [copies(path.stem).cli("--help").out for path in all_scripts()]
     helps += [plainrl(command, "--help").out for command in ("run", "report", "record", "check", "regress", "speed")]
     helps.append(torchrun_parser().format_help())
-    assert flags_in(" ".join(page.read_text() for page in PAGES)) - flags_in(" ".join(helps)) == {"--logdir", "--no-deps"}
+    assert flags_in(" ".join(page.read_text() for page in PAGES)) - flags_in(" ".join(helps)) == {"--logdir"}
 
 
 def test_a_scripts_page_names_only_what_the_script_has(script):

@@ -64,9 +64,9 @@ def test_any_legal_moves_build_a_connected_graph_within_the_limits(explainer):
 
 
 def test_random_graphs_have_the_size_of_the_built_one(explainer):
-    nodes, graphs = explainer.random_graphs_like(np.ones((6, 3)), nx.to_numpy_array(nx.cycle_graph(6)))
-    assert nodes.shape == (100, 6, 3) and set(graphs.sum(axis=(1, 2))) == {12} and len(np.unique(graphs, axis=0)) > 50
-    assert all(nx.is_connected(nx.from_numpy_array(graph)) for graph in graphs)
+    graphs = explainer.random_graphs_like(explainer.Args(), nx.to_numpy_array(nx.cycle_graph(6)))
+    assert [(len(nodes), adjacency.sum()) for nodes, adjacency in graphs] == [(6, 12)] * 50
+    assert len({adjacency.tobytes() for _, adjacency in graphs}) > 25
 
 
 def test_a_tu_set_is_classified_frozen_and_explained(explainer):

@@ -103,6 +103,7 @@ def splits(labeller, files, **flags):
 
 @pytest.mark.parametrize(("files", "flags"), [
     ({"a.csv": CSV}, {"labels": ["Blue", "red"]}), ({"a.arff": SPARSE}, {"num_labels": 2}),
+    ({"a.arff": ARFF.replace("numeric", "integer").replace("word {0,1}", "word {0,1,1,?}")}, {"num_labels": 2}),
     ({"a.CSV": "\ufeffTitle\r\n" + CSV.replace(",", ";").replace(".", ",")}, {"num_labels": 2}),
     ({"a-train.arff": ARFF.replace("@relation r", "@relation 'r: -C 2'"), "a.xml": XML}, {}),
     ({"a.ARFF": ARFF.replace("@relation r", "% note\n@RELATION 'r: -C -2'").replace("@data", "\n@DATA")}, {})])
@@ -128,6 +129,7 @@ def test_the_folds_cover_the_file(labeller):
     ({"a.csv": CSV}, {"labels": ["x"]}, 'row 3, column x: "0.5" is neither 0 nor 1'),
     ({"a.arff": ARFF.replace("0.5", "?", 1)}, {"num_labels": 2}, "row 8, column x"),
     ({"a.arff": ARFF + "1,2\n"}, {"num_labels": 2}, "line 19"), ({"a.arff": ARFF, "a.xml": "<"}, {}, "not valid XML"),
+    ({"a.arff": "@relation r\n@attribute x real\n@attribute a {n,y}\n@data\n1,n"}, {"num_labels": 2}, "label a needs"),
     ({"a.csv": CSV[:36]}, {"num_labels": 2}, "too few rows"), ({"a.csv": CSV}, {"num_labels": 4}, "no column left")])
 def test_unusable_files_are_named(labeller, files, flags, words):
     with pytest.raises(ValueError, match=words):
@@ -142,6 +144,8 @@ def test_test_labels_change_no_weight_and_a_saved_model_labels_a_new_file(labell
     right, wrong = (labeller.tiny_run(**flags, test_data=f"{name}.csv", run_dir=name) for name in ("a", "flipped"))
     assert weights("a").equal(weights("flipped")) and checkpoint("a")["agent"]["best_f1"] == 1
     assert right["metrics"]["example_f1"] > wrong["metrics"]["example_f1"]
+    assert labeller.train(labeller.Args(resume="a", test_data="flipped.csv"))["metrics"] == wrong["metrics"]
     Path("a.csv").unlink()
+    assert f"example_f1 {round(wrong['metrics']['example_f1'], 3)}" in labeller.cli("--play", "flipped").out
     Path("new.csv").write_text("Note;WORD;X\none;1;0,5\ntwo;0;0\n")
     assert labeller.cli("--play", "a", "--predict", "new.csv").out == "red,blue\n1,0\n0,1\n"

@@ -60,8 +60,15 @@ def test_a_tour_of_every_square_wins(snake):
 def test_the_view_is_centred_on_the_head(snake):
     planes = torch.zeros(1, 4, 3, 3)
     planes[0, 1, 0, 2] = planes[0, 0, 2, 1] = 1
-    apple, board, *_ = snake.centred_on_head(planes).view(4, 5, 5)
-    assert apple.nonzero().tolist() == [[4, 1]] and board.sum() == board[2:, :3].sum() == 9
+    apple, board, *_ = snake.centred_on_head(planes).view(4, 7, 7)
+    assert apple.nonzero().tolist() == [[5, 2]] and board.sum() == board[3:6, 1:4].sum() == 9
+
+
+@pytest.mark.parametrize("size", [4, 5, 9, 10])
+def test_the_network_sees_every_square_of_the_view(snake, size):
+    view = torch.rand(8, 4 * snake.view_side(size) ** 2, requires_grad=True)
+    snake.Agent(snake.Args(board_size=size), None, None).torso(view).sum().backward()
+    assert view.grad.any(dim=0).all()
 
 
 def test_masked_moves_are_never_played(snake):

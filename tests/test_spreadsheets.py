@@ -34,6 +34,8 @@ def read(copies):
     re.sub(r"(?m)^(?=.)", ",", CLEAN), CLEAN.replace("1234.5", '"$1,234.50"'), EUROPEAN.replace("1234", "1.234"),
     EUROPEAN.replace("1300", "1\u00a0300 €"), CLEAN.replace("0.25", "2.5E-1"), dated("%d.%m.%Y", EUROPEAN),
     *map(dated, ["%d/%m/%Y", "%m/%d/%y", "%Y/%m/%d", "%Y%m%d", "%d-%b-%y", '"%B %d, %Y"', "%Y-%m-%d 00:00:00"]),
+    "Closing prices, January 2, 2020\n" + CLEAN, CLEAN.replace("Date,A,B", ",7203,6758"), dated("%a %d/%m/%Y"),
+    re.sub(r"(?m),([\d.]+)$", r",7,\1", CLEAN).replace(",B", ",,B"),
     "Date,A,B\n43832,1234.5,0.25\n43843,1300,1.125\n43864,999.75,2\n"])
 def test_every_spelling_gives_the_same_prices(read, content):
     prices = read(content)
@@ -52,7 +54,9 @@ def test_every_spelling_gives_the_same_prices(read, content):
     ("Date;A\n2020-01-01;1,234\n2020-01-02;1,235\n", "decimals or thousands"),
     (CLEAN.replace("1300", "1,300"), "row 3 has more cells"), (CLEAN.replace("B", "A"), "2 columns are named A"),
     (CLEAN.partition("\n")[2], "names are missing"), ("", "needs a row of column names"),
-    ("A,B\n1.5,2\n1.6,3\n", "is not a date"), (b"PK\x03\x04\x00\x00", "save it as CSV")])
+    (dated("%m/%d"), "is not a date"), ("Date,Open,High,Close\n2020-01-01,1,2,1\n2020-01-02,1,2,1", "one asset's"),
+    (CLEAN.replace("1234.5,0.25", "n/a,n/a"), "row 2, column A"), ("A,B\n1.5,2\n1.6,3\n", "is not a date"),
+    (b"PK\x03\x04\x00\x00", "save it as CSV")])
 def test_what_is_ambiguous_or_unusable_is_named(read, content, words):
     with pytest.raises(ValueError, match=re.escape(words)):
         read(content)
