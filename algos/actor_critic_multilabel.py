@@ -211,7 +211,7 @@ class Args:
 
     seed: Natural = 1
     """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 76_800
+    total_timesteps: Count = 153_600
     """The budget of examples to learn from, repeats included."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
@@ -219,7 +219,7 @@ class Args:
     """CPU threads for PyTorch; only large networks gain from more."""
     run_dir: str | None = None
     """The folder to write; by default a new one under runs/."""
-    eval_every: Natural = 12_800
+    eval_every: Natural = 25_600
     """Steps between reports of the test metrics; 0 evaluates only at the end."""
     checkpoint_every: NonNegative = 60.0
     """Seconds between checkpoints."""
