@@ -549,6 +549,8 @@ class Backtest(gym.Env):
             wealth = np.exp(np.cumsum([0, *market.growths]))
             axes.plot(self.dates[:len(wealth)], wealth, label=name.replace("_", " "))
         axes.set(title=self.title.replace("$", r"\$"), ylabel="Wealth", yscale="log")
+        decades = np.ptp(np.log10(axes.get_ylim()))
+        axes.yaxis.set(major_formatter="{x:g}", minor_formatter="{x:g}" if decades < 1 else "")
         axes.legend(frameon=False, loc="upper left")
         return figure
 

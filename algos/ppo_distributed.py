@@ -517,7 +517,12 @@ class Rank:
                 optimizer.load_state_dict(moments)
                 torch.set_num_threads(self.args.num_threads)
                 seed_everything(seed + self.index)  # equal weights, but different experience
-            yield Envs(self, make_env)
+            began, envs = time.monotonic(), Envs(self, make_env)
+            if distributed.is_initialized():
+                distributed.barrier()
+            if run:
+                run.started_at += time.monotonic() - began  # the clock starts once every rank has its simulators
+            yield envs
 
     def continues(self) -> bool:
         run, steps = self.run, self.count * self.args.num_envs * self.args.num_steps
