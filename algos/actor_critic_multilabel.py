@@ -512,7 +512,7 @@ def import_pandas() -> Any:
 def header_row(file: Path, rows: dict[int, list[str]]) -> int:
     """The last row of words before the numbers begin. Any above it are titles."""
     width = Counter(sum(map(bool, row)) for row in rows.values()).most_common(1)[0][0]
-    above = []
+    above: list[tuple[bool, int]] = []
     for number, row in rows.items():
         cells = list(filter(None, row))
         values = sum(bool(re.fullmatch(r"(?i)[\W\d]*\d[\W\de]*|true|false|yes|no", cell)) for cell in cells)
