@@ -20,7 +20,7 @@ from benchmarks.runs import read_scalars
 RUN_FLAGS = ["env_id", "env_kwargs", "seed", "total_timesteps", "device", "num_threads", "run_dir", "eval_every",
              "eval_episodes", "checkpoint_every", "stop_return", "resume", "play", "render", "video"]
 TESTED_ELSEWHERE = ["async_envs", "demos", "data", "test_data", "labels", "num_labels", "predict", "sticky_actions",
-                    "share_parameters", "stop_at_flag"]
+                    "share_parameters", "stop_at_flag", "num_workers"]
 # A changed value for each flag that halving, adding one or negating would not show in a tiny run.
 CHANGES = {"hidden_sizes": [8, 4], "clip_coef": 1e-4, "max_grad_norm": 1e-3, "target_kl": 1e-9, "num_steps": 4,
            "num_minibatches": 1, "train_frequency": 2, "buffer_size": 10, "cg_iterations": 1, "eigen_every": 1,

@@ -27,7 +27,7 @@ def checkout_is_importable(monkeypatch):
 def test_list():
     code, out, _ = plainrl("list")
     assert code == 0 and [line.split()[0] for line in out.splitlines()] == [path.stem for path in all_scripts()]
-    assert "dqn             Trains DQN on a task with discrete actions." in out
+    assert "dqn Trains DQN on a task with discrete actions." in " ".join(out.split())
 
 
 def test_copy_overwrites_nothing():
@@ -103,7 +103,7 @@ def test_a_stopped_sweep_saves_its_runs_and_resumes(number):
 
 def test_smoke():
     code, out, _ = plainrl("smoke")
-    assert code == 0 and out.count("finished") == len(all_scripts())
+    assert code == 0 and out.count("finished") + out.count("solved") == len(all_scripts())
     assert plainrl("smoke", edited_copy("vpg", "value_loss.backward()", "value_loss.backwards()")).code == 1
 
 

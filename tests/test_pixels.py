@@ -9,6 +9,8 @@ import torch
 from harness import checkpoint, only, plainrl, weights
 
 from benchmarks.runs import read_scalars
+from benchmarks.scripts import find_script
+from benchmarks.smoke import with_their_extras
 
 
 @only("ppo_atari")
@@ -60,7 +62,7 @@ def test_sticky_actions_reach_the_emulator(script):
 
 @only("a3c_mario")
 def test_mario_reports_progress_and_stops_at_the_flag(script):
-    result = script.tiny_run(stop_at_flag=True, world=2, stage=3, frame_skip=2, total_timesteps=10**6, eval_every=64)
+    result = script.tiny_run(stop_at_flag=True, world=2, stage=3, frame_skip=2, total_timesteps=10**6, eval_every=480)
     assert (result["status"], result["env_id"]) == ("solved", "SuperMarioBros-2-3-v0")
     assert result["metrics"] == {"distance": 23, "solved": 1} and checkpoint()["steps"] < 10**5
     assert set(read_scalars(Path("run"))["charts/distance"][1]) == {4, 23}
@@ -82,3 +84,4 @@ def test_without_the_game_mario_says_what_it_needs_in_one_line(script, monkeypat
     code, _, err = script.cli()
     assert code == 2 and "Python 3.13" in err and len(err.splitlines()) == 1
     assert "skip a3c_mario-1-1" in plainrl("regress", "a3c_mario", "--full").out
+    assert [path.stem for path in with_their_extras([script.path, find_script("vpg")])] == ["vpg"]
