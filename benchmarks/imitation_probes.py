@@ -9,6 +9,7 @@ from .probe_envs import Bandit, StayOrQuit
 from .subject import Subject
 
 REWARDED = "the policy does what the environment pays for, or the opposite of the expert: look for a flipped sign"
+UNMAPPED = "the expert's actions are not mapped from the environment's bounds to the policy's"
 UNTAUGHT = "the policy does not learn the expert's action in each state"
 
 
@@ -18,8 +19,8 @@ def worst_arm(env: Any) -> int:
 
 def discrete_imitation(subject: Subject) -> str:
     trained = subject.train(Bandit, 100, {"actions": "discrete"}, worst_arm)
-    return compare("greedy arms", [float(trained.action(context)) for context in (0, 1)], (1, -1), 0,
-                   {REWARDED: Bandit.ARMS}, UNTAUGHT)
+    arms = [float(trained.action(context)) for context in (0, 1)]
+    return compare("greedy arms", arms, (1, -1), 0, {}, REWARDED if arms[0] != 1 and arms[1] != -1 else UNTAUGHT)
 
 
 def continuous_imitation(subject: Subject) -> str:
@@ -32,8 +33,7 @@ def continuous_imitation(subject: Subject) -> str:
     actions = np.hstack([trained.action(1), trained.action(0)]).tolist()
     return compare("greedy actions", actions, np.ravel(Bandit.POINTS).tolist(), 0.4, {
         REWARDED: np.ravel(Bandit.POINTS[::-1]).tolist(),
-        "the expert's actions are not mapped from the environment's bounds to the policy's": (0, 12, 3, 12),
-    }, UNTAUGHT)
+    }, UNMAPPED if actions[1] == actions[3] == 12 else UNTAUGHT)
 
 
 def quitting(subject: Subject) -> str:

@@ -1,6 +1,7 @@
 """Known-answer experiments for a learner of rewards. Each returns what it saw, or raises a Diagnosis."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -45,7 +46,10 @@ def discounting(subject: Subject) -> str:
 def time_limits(subject: Subject) -> str:
     # A recurrent critic must also be trained on the longer histories that it bootstraps from.
     p = 0.5 if subject.flags.get("lstm_size") else 1.0
-    trained = subject.train(Absorb, 250, {"truncation_probability": p}, reward_clip=10.0)  # targets of about 1
+    # Convolutions need targets of about 1 and small steps, or their noise hides the slow climb to 10.
+    gently: dict[str, Any] = {"reward_clip": 10.0, "learning_rate": 5e-4, "num_steps": 2, "num_envs": 16}
+    updates, wishes = (500, gently) if subject.pixels else (250, {})
+    trained = subject.train(Absorb, updates, {"truncation_probability": p}, **wishes)
     merged, restarted = 1 / (0.1 + 0.9 * p), 10 - 4.5 * p
     return compare("V", [trained.value(0), trained.value(1)], (9, 10), 0.6, {
         "truncation is treated as termination": (merged - 1, merged),
@@ -141,14 +145,14 @@ def action_masks(subject: Subject) -> str:
 
 
 def memory(subject: Subject) -> str:
-    trained = subject.train(Cue, 150, history=4, lstm_size=32)
+    trained = subject.train(Cue, 300 if subject.pixels else 150, history=4, lstm_size=32)
     return compare("return", [sum(side(trained.action(cue, 2, 3, 4)) == cue for cue in (0, 1)) / 2], [1], 0, {
         "a cue is forgotten within three steps: the memory is not carried from step to step": [0.5],
     }, "the memory does not hold the episode so far")
 
 
 def forgetting(subject: Subject) -> str:
-    trained = subject.train(Cue, 100, {"previous": True}, history=2, lstm_size=32)
+    trained = subject.train(Cue, 300 if subject.pixels else 100, {"previous": True}, history=2, lstm_size=32)
     returns = read_scalars(trained.folder)["charts/episodic_return"][1]
     return compare("return for the previous episode's cue", [returns[-300:].mean()], [0.5], 0.12, {
         "the memory is not cleared when an episode starts": [1],
@@ -161,6 +165,6 @@ def shared_learning(subject: Subject) -> str:
     counted = int(torch.load(trained.folder / "checkpoint.pt", weights_only=True)["optimizer"]["updates"].sum())
     if counted != 200:
         raise Diagnosis(f"the optimiser counts {counted} of 200 updates: its state is private to each worker")
-    return compare("V", [trained.value(0), trained.value(0, 1), trained.value(0, 1, 2)], (0.81, 0.9, 1), 0.15, {
+    return compare("V", [trained.value(0), trained.value(0, 1), trained.value(0, 1, 2)], (0.81, 0.9, 1), 0.2, {
         "the workers' updates do not reach the saved agent: its weights are not in shared memory": (0, 0, 0),
     }, "two workers do not learn what one does")

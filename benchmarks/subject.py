@@ -25,7 +25,7 @@ ON_POLICY = {"num_envs": 8, "num_steps": 8, "update_epochs": 2, "num_minibatches
              "discriminator_updates": 4, "batch_size": 64, "validate_every": 1, "buffer_size": 256}
 OFF_POLICY = {"num_envs": 4, "train_frequency": 1, "updates_per_step": 0.25, "learning_starts": 200, "batch_size": 64,
               "buffer_size": 10_000, "tau": 0.2, "target_network_frequency": 16, "learning_rate": 2e-3}
-PIXELS = {"frame_size": 36, "learning_rate": 2e-3, "norm_obs": False}
+PIXELS = {"learning_rate": 2e-3, "norm_obs": False}
 TEAM_ENVS = f"{__package__}.team_envs"  # by name, as it needs an extra
 
 Expert = Callable[[Any], Any]  # from a probe, in its present state, to an action
@@ -86,6 +86,7 @@ class Subject:
 
     def settings(self, **wishes: Any) -> dict[str, Any]:
         wanted = PLAIN | (OFF_POLICY if self.off_policy else ON_POLICY) | (PIXELS if self.pixels else {})
+        wanted["frame_size"] = 36 if self.flags.get("frame_size", 0) > 42 else 14  # about the least that each takes
         wanted["lstm_size"] = 32 if self.flags.get("lstm_size") else 0  # where it is optional, only on request
         return {name: value for name, value in (wanted | {"seed": self.seed} | wishes).items() if name in self.flags}
 

@@ -57,7 +57,7 @@ FAULTS = [
     ("ppo_distributed", "self.run.steps += self.count", "self.run.steps += 2 * self.count", "bookkeeping",
      "miscounted"),
     ("ppo_distributed", "returns = advantages + values", "returns = advantages", "discounting", "critic's target"),
-    ("maddpg", "q_target(batch.reward.T,", "q_target(batch.reward.sum(dim=1),", "central-critic", "own agent's reward"),
+    ("maddpg", "q_target(batch.reward.T,", "q_target(batch.reward.sum(dim=1),", "early-exit", "the sum of the rewards"),
     ("maddpg", "batch.terminated.T,", "batch.terminated.amax(dim=1),", "early-exit", "ends the others' returns"),
     ("mappo", "critic(self.named(state, i))", "critic(self.named(state * (torch.arange(state.shape[-1]) < 3), i))",
      "central-critic", "does not see the other"),

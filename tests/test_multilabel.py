@@ -82,7 +82,8 @@ def test_no_label_repeats_and_padding_adds_no_loss(labeller):
 @pytest.mark.slow
 @pytest.mark.parametrize(("reward", "metric"), [("f1", "example_f1"), ("ndcg", "ndcg_at_5")])
 def test_the_actor_critic_learns_with_no_supervision(labeller, reward, metric):
-    labeller.train(labeller.Args(pretrain_fraction=0, alpha=1, reward=reward, total_timesteps=12_800, run_dir="run"))
+    labeller.train(labeller.Args(pretrain_fraction=0, alpha=1, reward=reward, total_timesteps=25_600, run_dir="run",
+                                 ent_coef=0.01, dropout=0.0))
     assert read_scalars(Path("run"))[f"validation/{metric}"][1][-1] > 0.6
 
 

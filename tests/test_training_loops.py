@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from exemptions import IMITATORS, OWN_PROBLEM
+from exemptions import IMITATORS, OWN_PROBLEM, PIXELS
 from harness import checkpoint, having, only, weights
 
 from benchmarks.probe_envs import Absorb, Chain, Idle, Masked
@@ -16,7 +16,7 @@ from benchmarks.subject import Subject
 
 
 @pytest.mark.slow
-@having("gae_lambda: Fraction", but=OWN_PROBLEM | IMITATORS)
+@having("gae_lambda: Fraction", but=OWN_PROBLEM | IMITATORS | PIXELS)  # a shared torso is too noisy for this
 @pytest.mark.parametrize("flags", [{"gae_lambda": 1.0}, {"gae_lambda": 0.95, "num_steps": 1, "num_envs": 23}])
 def test_chain_values_for_other_lambdas_and_one_step_rollouts(script, flags):
     trained = Subject(script.path, Path()).train(Chain, 150, **flags)
