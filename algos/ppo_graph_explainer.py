@@ -581,7 +581,8 @@ def random_graphs_like(args: Args, adjacency: np.ndarray, count: int = 50) -> li
             if not weights.any():
                 break
             building.step(generator.choices(range(len(weights)), weights.tolist())[0])
-        graphs += [building.graph()] * bool(building.size == size and building.adjacency.sum() == adjacency.sum())
+        if building.size == size and building.adjacency.sum() == adjacency.sum():
+            graphs.append(building.graph())
         if len(graphs) == count:
             break
     return graphs
