@@ -329,7 +329,8 @@ class ReplayBuffer:
 
     def sample(self, batch_size: int, device: torch.device) -> Transitions:
         rows = np.random.randint(min(self.added, self.capacity), size=batch_size)
-        batch = Transitions(*(torch.from_numpy(column[rows]).to(device) for column in self.columns))
+        batch = Transitions(*(torch.from_numpy(column[rows]).to(device, non_blocking=True)
+                              for column in self.columns))
         return batch._replace(obs=batch.obs / 255, next_obs=batch.next_obs / 255) if self.pixels else batch
 
     def state_dict(self) -> dict[str, Any]:

@@ -179,7 +179,8 @@ class Critics(nn.Module):
 
     def __init__(self, count: int, inputs: int, hidden_sizes: Sequence[int]) -> None:
         super().__init__()
-        self.count, self.layers = count, nn.ModuleList()
+        self.count = count
+        self.layers: Any = nn.ModuleList()
         for m, n in pairwise([inputs, *hidden_sizes, 1]):
             layer = nn.Module()
             layer.weight = nn.Parameter(torch.empty(count, m, n).uniform_(-1, 1) / math.sqrt(m))  # as nn.Linear starts
@@ -189,10 +190,10 @@ class Critics(nn.Module):
     def forward(self, obs: Tensor, action: Tensor) -> Tensor:
         """[critics, batch]."""
         x = torch.cat([obs, action], dim=-1).expand(self.count, -1, -1)
-        layer: Any
-        for depth, layer in enumerate(self.layers):
-            x = torch.baddbmm(layer.bias, x.relu_() if depth else x, layer.weight)
-        return x.squeeze(-1)
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = torch.baddbmm(layer.bias, x, layer.weight).relu_()
+        return (x * last.weight.mT).sum(dim=-1) + last.bias[:, 0]  # baddbmm is slow for a single column
 
 
 class ReplayBuffer:
@@ -216,7 +217,8 @@ class ReplayBuffer:
 
     def sample(self, batch_size: int, device: torch.device) -> Transitions:
         rows = np.random.randint(min(self.added, self.capacity), size=batch_size)
-        batch = Transitions(*(torch.from_numpy(column[rows]).to(device) for column in self.columns))
+        batch = Transitions(*(torch.from_numpy(column[rows]).to(device, non_blocking=True)
+                              for column in self.columns))
         return batch._replace(obs=batch.obs / 255, next_obs=batch.next_obs / 255) if self.pixels else batch
 
     def state_dict(self) -> dict[str, Any]:
