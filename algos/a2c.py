@@ -99,17 +99,17 @@ Sizes = Annotated[Sequence[int], "at least 1"]
 class Args:
     """Trains A2C on a task with discrete or continuous actions."""
 
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 3e-3
     """RMSprop's step size."""
     anneal_lr: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
-    gamma: Fraction = 0.99
+    gamma: Fraction = 0.98
     """γ, the discount."""
-    gae_lambda: Fraction = 0.95
+    gae_lambda: Fraction = 1.0
     """λ: 0 trusts the critic, 1 trusts the rewards."""
     num_envs: Count = 16
     """N, environments stepped together."""
-    num_steps: Count = 8
+    num_steps: Count = 16
     """T, steps of each environment in a rollout."""
     vf_coef: NonNegative = 0.5
     """c1, the weight of the value loss. It matters little here, as the actor and the critic share no layers."""

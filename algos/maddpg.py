@@ -260,7 +260,7 @@ class TeamBuffer:
 
     def sample(self, batch_size: int, device: torch.device) -> Transitions:
         rows = self.rows[np.random.randint(min(self.added, len(self.rows)), size=batch_size)]
-        return Transitions(*torch.from_numpy(rows).to(device).split(self.widths, dim=-1))
+        return Transitions(*torch.from_numpy(rows).to(device, non_blocking=True).split(self.widths, dim=-1))
 
     def state_dict(self) -> dict[str, Any]:
         return {"added": self.added, "rows": torch.from_numpy(self.rows[: self.added])}

@@ -256,14 +256,15 @@ class Normalizer(nn.Module):
         self.var.copy_(self.var.lerp(x.var(dim=0, correction=0), share) + share * (1 - share) * shift.square())
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) / (self.var + 1e-8).sqrt()).clamp(-10, 10) if self.count else x
+        standardized = ((x - self.mean) / (self.var + 1e-8).sqrt()).clamp(-10, 10)
+        return torch.where(self.count > 0, standardized, x)  # an `if` would wait for a GPU
 
 
 class Agent(nn.Module):
     def __init__(self, args: Args, observation_space: gym.Space, action_space: Any) -> None:
         super().__init__()
         self.observation_space, self.action_space = observation_space, action_space
-        self.frame_size, self.reward_clip = args.frame_size, args.reward_clip
+        self.frame_size, self.reward_clip, self.norm_obs = args.frame_size, args.reward_clip, args.norm_obs
         inputs = screen_tensor(torch.zeros(1, *observation_space.shape or ()), args.frame_size).numel()
         self.normalizer = Normalizer(inputs)
         self.torso, features = conv_net(inputs // args.frame_size**2, args.frame_size,
@@ -273,7 +274,8 @@ class Agent(nn.Module):
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [batch, actions] and values [batch]."""
-        features = self.torso(self.normalizer(screen_tensor(frames, self.frame_size)))
+        screens = screen_tensor(frames, self.frame_size)
+        features = self.torso(self.normalizer(screens) if self.norm_obs else screens)
         return self.actor(features), self.critic(features).squeeze(-1)
 
     def env_actions(self, action: Tensor) -> np.ndarray:

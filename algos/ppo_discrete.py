@@ -108,7 +108,7 @@ Sizes = Annotated[Sequence[int], "at least 1"]
 class Args:
     """Trains PPO on a task with discrete actions."""
 
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 5e-3
     """Adam's step size."""
     anneal_lr: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
@@ -118,13 +118,13 @@ class Args:
     """λ: 0 trusts the critic, 1 trusts the rewards."""
     num_envs: Count = 16
     """N, environments stepped together."""
-    num_steps: Count = 64
+    num_steps: Count = 32
     """T, steps of each environment in a rollout."""
-    update_epochs: Count = 8
+    update_epochs: Count = 4
     """K, passes over each rollout."""
-    num_minibatches: Count = 4
+    num_minibatches: Count = 2
     """Gradient steps in each pass."""
-    clip_coef: Positive = 0.2
+    clip_coef: Positive = 0.3
     """ε, how far the probability ratio may move from 1 and still earn credit."""
     vf_coef: NonNegative = 0.5
     """c1, the weight of the value loss. It matters little here, as the actor and the critic share no layers."""

@@ -135,15 +135,15 @@ Sizes = Annotated[Sequence[int], "at least 1"]
 class Args:
     """Trains PPO, on one machine or many, on a slow task with continuous actions."""
 
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 3e-3
     """Adam's step size."""
     anneal_lr: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
-    gamma: Fraction = 0.99
+    gamma: Fraction = 0.95
     """γ, the discount."""
-    gae_lambda: Fraction = 0.95
+    gae_lambda: Fraction = 0.8
     """λ: 0 trusts the critic, 1 trusts the rewards."""
-    num_envs: Count = 16
+    num_envs: Count = 8
     """N, the environments of each rank."""
     num_steps: Count = 128
     """T, steps of each environment in a rollout."""
@@ -155,13 +155,13 @@ class Args:
     """ε, how far the probability ratio may move from 1 and still earn credit."""
     vf_coef: NonNegative = 0.5
     """c1, the weight of the value loss. It matters little here, as the actor and the critic share no layers."""
-    ent_coef: NonNegative = 0.0
+    ent_coef: NonNegative = 0.02
     """c2, the weight of the entropy bonus."""
     max_grad_norm: Positive = 0.5
     """A network's gradient is scaled down to this length if it is longer."""
     hidden_sizes: Sizes = (64, 64)
     """Layer widths of the actor, and of the critic."""
-    initial_std: Positive = 0.6
+    initial_std: Positive = 1.0
     """The policy's first standard deviation, where the action bounds are -1 and 1."""
     norm_obs: bool = True
     """Standardise observations by their running mean and variance."""
@@ -176,7 +176,7 @@ class Args:
     """A JSON object of arguments for the environment, max_episode_steps included."""
     seed: Natural = 1
     """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 150_000
+    total_timesteps: Count = 100_000
     """The budget of environment steps, summed over the environments."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
@@ -264,7 +264,8 @@ class Normalizer(nn.Module):
         self.var.copy_(self.var.lerp(x.var(dim=0, correction=0), share) + share * (1 - share) * shift.square())
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) / (self.var + 1e-8).sqrt()).clamp(-10, 10) if self.count else x
+        standardized = ((x - self.mean) / (self.var + 1e-8).sqrt()).clamp(-10, 10)
+        return torch.where(self.count > 0, standardized, x)  # an `if` would wait for a GPU
 
 
 class RewardScaler(nn.Module):

@@ -113,11 +113,11 @@ Sizes = Annotated[Sequence[int], "at least 1"]
 class Args:
     """Trains SAC on a task with continuous actions."""
 
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 1e-2
     """Adam's step size, for the actor, the critics and α."""
-    gamma: Fraction = 0.99
+    gamma: Fraction = 0.97
     """γ, the discount."""
-    tau: Fraction = 0.02
+    tau: Fraction = 0.1
     """τ, how far the target critics move in each update."""
     alpha: Positive = 0.2
     """α, the temperature: its first value, or its only one with --no-autotune."""
@@ -129,13 +129,13 @@ class Args:
     """Transitions in each update."""
     buffer_size: Count = 1_000_000
     """Transitions that the replay buffer holds."""
-    learning_starts: Natural = 1_000
+    learning_starts: Natural = 500
     """Steps of random actions before the first update."""
-    num_envs: Count = 1
+    num_envs: Count = 8
     """Environments stepped together."""
     train_frequency: Count = 1
     """Steps of each environment between bursts of updates. It does not change how many updates there are."""
-    updates_per_step: Positive = 1.0
+    updates_per_step: Positive = 0.25
     """Updates for each environment step; it may be a fraction."""
     restart_probability: Fraction = 0.0
     """The chance at each training step that the episode is truncated."""

@@ -91,11 +91,11 @@ Sizes = Annotated[Sequence[int], "at least 1"]
 class Args:
     """Trains TD3 on a task with continuous actions."""
 
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 5e-3
     """Adam's step size, for the actor and the critics."""
-    gamma: Fraction = 0.99
+    gamma: Fraction = 0.98
     """γ, the discount."""
-    tau: Fraction = 0.04
+    tau: Fraction = 0.1
     """τ, how far the target networks move in each of their updates."""
     exploration_noise: NonNegative = 0.2
     """The standard deviation of the noise in acting, where the action bounds are -1 and 1."""
@@ -109,13 +109,13 @@ class Args:
     """Transitions in each update."""
     buffer_size: Count = 1_000_000
     """Transitions that the replay buffer holds."""
-    learning_starts: Natural = 1_000
+    learning_starts: Natural = 500
     """Steps of random actions before the first update."""
-    num_envs: Count = 1
+    num_envs: Count = 8
     """Environments stepped together."""
     train_frequency: Count = 1
     """Steps of each environment between bursts of updates. It does not change how many updates there are."""
-    updates_per_step: Positive = 1.0
+    updates_per_step: Positive = 0.5
     """Updates for each environment step; it may be a fraction."""
     hidden_sizes: Sizes = (64, 64)
     """Layer widths of the actor, and of each critic."""

@@ -19,6 +19,7 @@ from .local import core_count, run_locally
 from .scripts import all_scripts, copy_script, find_script, summary
 
 SCRIPT_HELP = "a script's name, or the path of your copy"
+COMPARISON_PARTS = ["time", "work", "threads"]
 
 
 def chosen_scripts(args: argparse.Namespace) -> list[Path]:
@@ -102,12 +103,18 @@ def regress_command(args: argparse.Namespace) -> bool:
     return not (record_cases(cases, runner) if args.record else regress(cases, args.full, args.first_seed, runner))
 
 
-def speed_command(args: argparse.Namespace) -> bool:
-    """Measure steps per second beside Stable-Baselines3, with equal hyperparameters."""
-    require_extra("peers", "stable_baselines3", "sb3_contrib", "mujoco")
-    from .speed import measure_speed
-    measure_speed(chosen_scripts(args), args.repeats, args.record)
+def compare_command(args: argparse.Namespace) -> bool:
+    """Measure time to solve, speed and memory beside Stable-Baselines3, and beside SBX if it is installed."""
+    require_extra("peers", "stable_baselines3", "sb3_contrib")
+    from .compare import compare
+    parts = args.only or (["time"] if args.task else COMPARISON_PARTS)
+    compare(chosen_scripts(args), parts, args.task, args.seeds, args.first_seed, args.record)
     return True
+
+
+def speed_command(args: argparse.Namespace) -> bool:
+    """Measure steps per second beside the peers, with equal hyperparameters: `compare --only work`."""
+    return compare_command(argparse.Namespace(**vars(args), only=["work"], task=[], seeds=args.repeats, first_seed=1))
 
 
 def count(text: str) -> int:
@@ -129,11 +136,12 @@ def make_parser() -> argparse.ArgumentParser:
     command(list_command)
     copy, run, report = command(copy_command), command(run_command), command(report_command)
     record = command(record_command)
-    check, smoke, regress, speed = map(command, (check_command, smoke_command, regress_command, speed_command))
+    check, smoke, regress = command(check_command), command(smoke_command), command(regress_command)
+    compare, speed = command(compare_command), command(speed_command)
     for add in (copy, check):
         add("script", metavar="SCRIPT", help=SCRIPT_HELP)
     run("scripts", nargs="+", metavar="SCRIPT", help=SCRIPT_HELP)
-    for add in (smoke, regress, speed):
+    for add in (smoke, regress, compare, speed):
         add("scripts", nargs="*", metavar="SCRIPT", help=f"{SCRIPT_HELP} (default: all)")
     copy("folder", nargs="?", type=Path, default=Path(), metavar="DIR", help="default: here")
     run("--out", type=Path, required=True, metavar="DIR", help="where the runs go")
@@ -152,13 +160,17 @@ def make_parser() -> argparse.ArgumentParser:
     check("--seed", type=int, default=1, help="default: 1")
     check("--only", nargs="+", metavar="EXPERIMENT", help="such as time-limits")
     regress("--full", action="store_true", help="every task with all its seeds, not the quick tier")
-    regress("--task", nargs="+", action="extend", default=[], metavar="NAME", help="only these tasks")
     regress("--out", type=Path, metavar="DIR", help="where the runs go; those already there are reused")
     speed("--repeats", type=count, default=3, metavar="N", help="default: 3")
-    for add in (regress, speed):
+    compare("--only", nargs="+", choices=COMPARISON_PARTS, help="time to solve, equal work, or the thread count")
+    compare("--seeds", type=count, metavar="N", help="default: 5 for time to solve, but 3 on LunarLander; otherwise 3")
+    for add in (regress, compare):
+        add("--task", nargs="+", action="extend", default=[], metavar="NAME", help="only these tasks")
+    for add in (regress, compare, speed):
         add("--record", action="store_true", help="replace the recorded results")
-    for add in (run, regress):
+    for add in (run, regress, compare):
         add("--first-seed", type=int, default=1, metavar="N", help="default: 1")
+    for add in (run, regress):
         add("--slurm", nargs="*", metavar="NAME=VALUE", help="submit to Slurm, with these submitit parameters")
     for add in (run, smoke, regress):
         add("--workers", type=count, default=core_count(), metavar="N", help="runs at once (default: one per core)")

@@ -1,111 +1,110 @@
-"""Steps per second beside Stable-Baselines3, with equal hyperparameters, one thread each, in turn."""
+"""Steps per second and peak memory for equal work: beside the peers, and with one thread or many."""
 
-import contextlib
-import copy
-import io
-import json
+import shlex
 import statistics
-import tempfile
-import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from sb3_contrib import TRPO
-from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.noise import NormalActionNoise
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
-
-from .errors import HarnessError
-from .jobs import read_json
-from .scripts import algorithm_of, all_scripts, load_script
-from .tasks import RESULTS, commit, hardware
+from .peer_settings import ALGORITHMS
+from .tables import markdown_table
+from .trials import OURS, our_trial, peer_trial, peers_with
 
 
 @dataclass(frozen=True)
-class Match:
-    """`ours` and `theirs` say the same thing in each side's words; the rest are the peer's defaults."""
-
+class Work:
     env_id: str
     steps: int
     summary: str
-    ours: dict[str, Any]
-    peer: Any
-    theirs: dict[str, Any]
-    normalized: bool = False
+    flags: str
+
+    def words(self, seed: int) -> list[str]:
+        """The first of the five evaluations ends the warm-up."""
+        return ["--env-id", self.env_id, "--total-timesteps", str(self.steps), *shlex.split(self.flags),
+                "--eval-every", str(self.steps // 5), "--eval-episodes", "1", "--seed", str(seed)]
 
 
-PPO_OURS = {"num_envs": 4, "num_steps": 128, "update_epochs": 4, "num_minibatches": 4, "learning_rate": 2.5e-4,
-            "anneal_lr": False, "ent_coef": 0.01, "hidden_sizes": [64, 64]}
-PPO_THEIRS = {"n_steps": 128, "n_epochs": 4, "batch_size": 128, "learning_rate": 2.5e-4, "ent_coef": 0.01}
-PPO_SUMMARY = "4 × 128 steps, 4 epochs of 4 minibatches, 64 × 64"
-REPLAY = {"batch_size": 256, "learning_starts": 100, "learning_rate": 3e-4, "tau": 0.005}
-REPLAY_OURS = REPLAY | {"num_envs": 1, "train_frequency": 1, "updates_per_step": 1.0, "hidden_sizes": [256, 256]}
-REPLAY_THEIRS = REPLAY | {"policy_kwargs": {"net_arch": [256, 256]}}
-REPLAY_SUMMARY = "batch 256, an update every step, 256 × 256"
-NOISE = {"action_noise": NormalActionNoise(np.zeros(6), np.full(6, 0.1))}
-MATCHES = {
-    "a2c": Match("CartPole-v1", 20_000, "8 × 5 steps, 64 × 64",
-                 {"num_envs": 8, "num_steps": 5, "learning_rate": 7e-4, "anneal_lr": False, "gae_lambda": 1.0,
-                  "ent_coef": 0.0, "hidden_sizes": [64, 64]}, A2C, {}),
-    "trpo": Match("CartPole-v1", 10_240, "2 × 512 steps, 15 CG iterations, 10 critic epochs of 2 minibatches, 64 × 64",
-                  {"num_envs": 2, "num_steps": 512, "cg_iterations": 15, "update_epochs": 10, "num_minibatches": 2,
-                   "max_kl": 0.01, "anneal_kl": False, "learning_rate": 1e-3, "damping": 0.1, "hidden_sizes": [64, 64]},
-                  TRPO, {"n_steps": 512, "batch_size": 512}, normalized=True),
-    "ppo_discrete": Match("CartPole-v1", 20_480, PPO_SUMMARY, PPO_OURS, PPO, PPO_THEIRS),
-    "ppo_continuous": Match("Pendulum-v1", 20_480, PPO_SUMMARY, PPO_OURS, PPO, PPO_THEIRS, normalized=True),
-    "dqn": Match("CartPole-v1", 6_000, "batch 32, an update every 4 steps, 64 × 64",
-                 {"num_envs": 1, "train_frequency": 4, "updates_per_step": 0.25, "batch_size": 32, "double_q": False,
-                  "learning_starts": 100, "learning_rate": 1e-4, "anneal_lr": False, "exploration_fraction": 0.1,
-                  "target_network_frequency": 10_000, "hidden_sizes": [64, 64]}, DQN, {}),
-    "ddpg": Match("HalfCheetah-v5", 600, REPLAY_SUMMARY, REPLAY_OURS | {
-        "exploration_noise": 0.1, "noise_theta": 1.0}, DDPG, REPLAY_THEIRS | NOISE),
-    "td3": Match("HalfCheetah-v5", 600, REPLAY_SUMMARY, REPLAY_OURS | {
-        "exploration_noise": 0.1}, TD3, REPLAY_THEIRS | NOISE),
-    "sac_continuous": Match("HalfCheetah-v5", 600, REPLAY_SUMMARY, REPLAY_OURS | {"alpha": 1.0}, SAC, REPLAY_THEIRS),
+PPO = ("4 × 128 steps, 4 epochs of 4 minibatches, 64 × 64",
+       "--num-envs 4 --num-steps 128 --update-epochs 4 --num-minibatches 4 --learning-rate 2.5e-4 --no-anneal-lr "
+       "--ent-coef 0.01 --hidden-sizes 64 64")
+REPLAY = "batch 256, an update every step, 256 × 256"
+REPLAY_FLAGS = ("--batch-size 256 --learning-starts 100 --learning-rate 3e-4 --tau 0.005 --num-envs 1 "
+                "--train-frequency 1 --updates-per-step 1 --hidden-sizes 256 256")
+WORK = {
+    "a2c": Work("CartPole-v1", 40_000, "8 × 5 steps, 64 × 64",
+                "--num-envs 8 --num-steps 5 --learning-rate 7e-4 --no-anneal-lr --gae-lambda 1 --hidden-sizes 64 64"),
+    "trpo": Work("CartPole-v1", 20_480, "2 × 512 steps, 15 CG iterations, 10 critic epochs of 2 minibatches, 64 × 64",
+                 "--num-envs 2 --num-steps 512 --cg-iterations 15 --update-epochs 10 --num-minibatches 2 --max-kl 0.01 "
+                 "--no-anneal-kl --learning-rate 1e-3 --hidden-sizes 64 64"),
+    "ppo_discrete": Work("CartPole-v1", 30_720, *PPO),
+    "ppo_continuous": Work("Pendulum-v1", 30_720, *PPO),
+    "dqn": Work("CartPole-v1", 10_000, "batch 32, an update every 4 steps, 64 × 64",
+                "--num-envs 1 --train-frequency 4 --updates-per-step 0.25 --batch-size 32 --no-double-q "
+                "--learning-starts 100 --learning-rate 1e-4 --no-anneal-lr --exploration-fraction 0.1 "
+                "--target-network-frequency 10000 --hidden-sizes 64 64"),
+    "ddpg": Work("HalfCheetah-v5", 750, REPLAY, f"{REPLAY_FLAGS} --exploration-noise 0.1 --noise-theta 1"),
+    "td3": Work("HalfCheetah-v5", 750, REPLAY, f"{REPLAY_FLAGS} --exploration-noise 0.1"),
+    "sac_continuous": Work("HalfCheetah-v5", 750, REPLAY, f"{REPLAY_FLAGS} --alpha 1"),
 }
+THREAD_CHECKS = ("ppo_discrete", "sac_continuous")  # a small network and a large one
 
 
-def our_speed(script: Path, match: Match, seed: int) -> float:
-    module = load_script(script)
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        result = module.train(module.Args(env_id=match.env_id, total_timesteps=match.steps, seed=seed, run_dir=folder,
-                                          eval_every=0, eval_episodes=1, device="cpu", **match.ours))
-    return result["steps"] / result["train_seconds"]
+def run_equal_work(script: Path, name: str, seeds: range) -> dict[str, Any]:
+    work = WORK[name]
+    sides: dict[str, list[dict[str, float]]] = {}
+    for seed in seeds:
+        ours, config = our_trial(script, work.words(seed))
+        peers = {peer: peer_trial(package, config) for peer, package in peers_with(ALGORITHMS[name]).items()}
+        for side, trial in ({OURS: ours} | peers).items():
+            sides.setdefault(side, []).append({"speed": round(trial.steps_per_second(), 1),
+                                               "peak_mib": round(trial.peak_mib, 1)})
+        print(f"{name}, turn {seed}, steps/s:", ", ".join(f"{side} {sides[side][-1]['speed']:,.0f}" for side in sides),
+              flush=True)
+    return {"env_id": work.env_id, "settings": work.summary, "sides": sides}
 
 
-def peer_speed(match: Match, seed: int) -> float:
-    envs: VecEnv = make_vec_env(match.env_id, match.ours["num_envs"], seed=seed)
-    model = match.peer("MlpPolicy", VecNormalize(envs) if match.normalized else envs, seed=seed, device="cpu",
-                       **copy.deepcopy(match.theirs))  # the peer edits its policy_kwargs
-    began = time.monotonic()
-    model.learn(match.steps)
-    return model.num_timesteps / (time.monotonic() - began)
+def speed_ratios(match: dict[str, Any], peer: str) -> list[float]:
+    """Our speed over the peer's, in each turn."""
+    turns = zip(match["sides"][OURS], match["sides"][peer], strict=True)
+    return [ours["speed"] / theirs["speed"] for ours, theirs in turns]
 
 
-def measure_speed(scripts: list[Path], repeats: int, keep: bool) -> None:
-    torch.set_num_threads(1)
-    matched = {script: name for script in scripts if (name := algorithm_of(script)) in MATCHES}
-    if not matched:
-        raise HarnessError(f"Stable-Baselines3 has counterparts only for: {', '.join(MATCHES)}.")
-    if keep and not set(scripts) <= set(all_scripts()):
-        raise HarnessError("--record replaces the built-in scripts' speeds, so it takes no copy.")
-    rows = {}
-    for script, name in matched.items():
-        match = MATCHES[name]
-        pairs = [(our_speed(script, match, seed), peer_speed(match, seed)) for seed in range(1, repeats + 1)]
-        ours, theirs = (round(statistics.median(side)) for side in zip(*pairs, strict=True))
-        ratios = sorted(round(mine / peers, 2) for mine, peers in pairs)
-        rows[name] = {"env_id": match.env_id, "settings": match.summary, "ours": ours, "peer": theirs, "ratios": ratios,
-                      "commit": commit()}
-        print(f"{name:<16}{match.env_id:<16}{ours:>6} against {theirs:>6} steps/s: {statistics.median(ratios):.2f} "
-              f"times ({ratios[0]:.2f} to {ratios[-1]:.2f})", flush=True)
-    if keep:
-        versions = {name: version(name) for name in ("torch", "gymnasium", "stable-baselines3", "sb3-contrib")}
-        earlier = read_json(RESULTS / "speed.json").get("scripts", {})
-        content = {"hardware": hardware(), "versions": versions, "scripts": earlier | rows}
-        (RESULTS / "speed.json").write_text(json.dumps(content, indent=2) + "\n")
+def work_table(matches: dict[str, dict[str, Any]]) -> str:
+    def ratio(match: dict[str, Any], peer: str) -> str:
+        ratios = speed_ratios(match, peer)
+        return f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
+
+    def medians(match: dict[str, Any], quantity: str) -> str:
+        return " / ".join(f"{statistics.median(turn[quantity] for turn in turns):,.0f}"
+                          for turns in match["sides"].values())
+
+    sides = list(dict.fromkeys(side for match in matches.values() for side in match["sides"]))
+    return markdown_table([
+        {"Script": f"`{name}`", "Work": f"{match['env_id']}: {match['settings']}",
+         f"Steps/s: {' / '.join(sides)}": medians(match, "speed")}
+        | {f"Times {peer}": ratio(match, peer) if peer in match["sides"] else "-" for peer in sides[1:]}
+        | {"Peak MiB": medians(match, "peak_mib")} for name, match in matches.items()])
+
+
+def run_thread_check(script: Path, name: str, seeds: range, cores: int) -> dict[str, Any]:
+    """Each run's steps per second with one thread and with one for each core: alone, and with a run on each core."""
+    def speed(runs: int, threads: int, seed: int) -> float:
+        words = [*WORK[name].words(seed), "--num-threads", str(threads)]
+        with ThreadPoolExecutor(runs) as pool:
+            trials = pool.map(lambda _: our_trial(script, words)[0], range(runs))
+            return round(statistics.fmean(trial.steps_per_second() for trial in trials), 1)
+
+    speeds: dict[str, list[float]] = {}
+    for seed in seeds:
+        for runs, threads in ((1, 1), (1, cores), (cores, 1), (cores, cores)):
+            case = f"{'Alone' if runs == 1 else f'{runs} runs'}, {threads} thread{'s' * (threads > 1)}"
+            speeds.setdefault(case, []).append(speed(runs, threads, seed))
+            print(f"{name}, turn {seed}, {case.lower()}: {speeds[case][-1]:,.0f} steps/s", flush=True)
+    return {"settings": WORK[name].summary, "speeds": speeds}
+
+
+def thread_table(checks: dict[str, dict[str, Any]]) -> str:
+    return markdown_table([{"Script": f"`{name}`"} | {case: f"{statistics.median(speeds):,.0f}"
+                                                      for case, speeds in check["speeds"].items()}
+                           for name, check in checks.items()])

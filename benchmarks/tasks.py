@@ -42,10 +42,13 @@ class Task:
     published: str = ""
     source: str = ""
 
-    def words(self) -> list[str]:
+    def training_words(self) -> list[str]:
         env_id = str(HERE.parent / self.env_id) if ".py:" in self.env_id else self.env_id
         return [*([] if self.own_problem else ["--env-id", env_id]), "--total-timesteps", str(self.steps),
-                *shlex.split(self.flags), "--eval-every", str(self.steps // self.evaluations),
+                *shlex.split(self.flags)]
+
+    def words(self) -> list[str]:
+        return [*self.training_words(), "--eval-every", str(self.steps // self.evaluations),
                 *(["--eval-episodes", str(self.episodes)] if self.episodes else []), "--device", "cpu"]
 
     def job(self, script: Path, seed: int, out: Path) -> Job:

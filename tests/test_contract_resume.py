@@ -118,7 +118,7 @@ def test_video_of_the_default_task(script):
 
 @having("alpha: Positive")
 def test_the_temperature_carries_on_after_a_resume(script):
-    script.tiny_run(total_timesteps=400)
+    script.tiny_run(total_timesteps=400, learning_rate=2e-3)
     before = checkpoint()["agent"]["log_alpha"]
     script.train(script.Args(resume="run", total_timesteps=408))
     assert 0 < abs(checkpoint()["agent"]["log_alpha"] - before) < 0.01 < abs(before - np.log(script.defaults["alpha"]))

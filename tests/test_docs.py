@@ -36,7 +36,8 @@ def test_links_are_alive(page):
 
 def test_every_flag_named_exists(copies):
     helps = [copies(path.stem).cli("--help").out for path in all_scripts()]
-    helps += [plainrl(command, "--help").out for command in ("run", "report", "record", "check", "regress", "speed")]
+    commands = "run", "report", "record", "check", "regress", "compare", "speed"
+    helps += [plainrl(command, "--help").out for command in commands]
     helps.append(torchrun_parser().format_help())
     assert flags_in(" ".join(page.read_text() for page in PAGES)) - flags_in(" ".join(helps)) == {"--logdir"}
 

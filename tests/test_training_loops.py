@@ -9,6 +9,7 @@ import pytest
 import torch
 from exemptions import IMITATORS, OWN_PROBLEM, PIXELS
 from harness import checkpoint, having, only, weights
+from torch.overrides import TorchFunctionMode
 
 from benchmarks.probe_envs import Absorb, Chain, Idle, Masked
 from benchmarks.runs import read_scalars
@@ -108,6 +109,28 @@ def test_no_curiosity_is_plain_a2c(copies):
     plain.tiny_run(run_dir="plain")
     copies("a2c_icm").tiny_run(curiosity_coef=0.0, final_ent_coef=same["ent_coef"], **same)
     assert torch.equal(weights("plain"), weights())
+
+
+class HostReads(TorchFunctionMode):
+    """Counts the calls for which the CPU would wait on a GPU."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        waits = function.__name__ in ("item", "tolist", "cpu", "numpy", "nonzero", "__bool__", "__float__", "__int__")
+        self.count += waits
+        return function(*args, **kwargs or {})
+
+
+@only("dqn", "ddpg", "td3", "sac_continuous", "naf", "maddpg", "ppo_discrete", "ppo_continuous", "ppo_lstm",
+      "ppo_atari", "ppo_snake", "mappo")
+def test_more_updates_make_no_more_waits_for_a_gpu(script):
+    flag, counts = "updates_per_step" if "updates_per_step" in script.defaults else "update_epochs", []
+    for updates in (2, 1, 3):  # the first run also finds out which spaces the script takes
+        with HostReads() as reads:
+            script.tiny_run(run_dir=f"run{updates}", **{flag: updates})
+        counts.append(reads.count)
+    assert counts[1] == counts[2] > 0
 
 
 @pytest.mark.slow
