@@ -98,13 +98,13 @@ Sizes = Annotated[Sequence[int], "at least 1"]
 class Args:
     """Trains DQN on a task with discrete actions."""
 
-    learning_rate: Positive = 5e-3
+    learning_rate: Positive = 6e-3
     """Adam's step size."""
     anneal_lr: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
     gamma: Fraction = 0.99
     """γ, the discount."""
-    huber_delta: Positive = 25.0
+    huber_delta: Positive = 100.0
     """The error, in reward units, past which the loss is linear. Too small, and rare large rewards go unheard."""
     double_q: bool = True
     """Let Q choose the next action and Q' value it."""
@@ -112,13 +112,13 @@ class Args:
     """C, steps between copies into the target network."""
     start_e: Fraction = 1.0
     """ε at the start."""
-    end_e: Fraction = 0.2
+    end_e: Fraction = 0.1
     """ε at the end of its fall."""
-    exploration_fraction: Positive = 0.1
+    exploration_fraction: Positive = 0.05
     """The share of the budget over which ε falls."""
     batch_size: Count = 256
     """Transitions in each update."""
-    buffer_size: Count = 50_000
+    buffer_size: Count = 100_000
     """Transitions that the replay buffer holds."""
     learning_starts: Natural = 1_000
     """Steps of random actions before the first update."""
@@ -137,7 +137,7 @@ class Args:
     """A JSON object of arguments for the environment, max_episode_steps included."""
     seed: Natural = 1
     """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 40_000
+    total_timesteps: Count = 90_000
     """The budget of environment steps, summed over the environments."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
@@ -145,7 +145,7 @@ class Args:
     """CPU threads for PyTorch; only large networks gain from more."""
     run_dir: str | None = None
     """The folder to write; by default a new one under runs/."""
-    eval_every: Natural = 4_000
+    eval_every: Natural = 10_000
     """Steps between greedy evaluations; 0 evaluates only at the end."""
     eval_episodes: Count = 20
     """Episodes in an evaluation."""
