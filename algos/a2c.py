@@ -16,8 +16,8 @@ Repeat:
   3. Form the loss: -A log π(a|s) + c1 (V(s) - return)² - c2 entropy.
   4. Take one RMSprop step on the actor and the critic.
 
-Beyond the paper: the environments step in unison and share one update, where the paper has threads. GAE takes
-the place of the n-step return, which --gae-lambda 1 gives. The actor and the critic share no layers.
+Beyond the paper: the environments step in unison and share one update, where the paper has threads. The default
+λ = 1 gives the paper's n-step return, and a lower one GAE. The actor and the critic share no layers.
 
     python a2c.py --env-id Acrobot-v1 --total-timesteps 3e5 --run-dir runs/acrobot
     python a2c.py --play runs/acrobot --video acrobot.gif

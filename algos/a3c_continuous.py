@@ -17,7 +17,7 @@ Each worker does this. Repeat:
   4. Take the gradient of -A log π(a|s) + c (V(s) - return)² - β entropy.
   5. Apply it to the shared weights, through the shared optimiser.
 
-Beyond the paper: Adam replaces RMSProp, GAE replaces n-step returns, and a worker steps several environments, as a
+Beyond the paper: Adam replaces RMSprop, GAE replaces n-step returns, and a worker steps several environments, as a
 batch costs little more than one. The policy has no LSTM, and its width does not depend on the state. Observations
 and rewards are normalised by running statistics that all workers share. The policy acts in [-1, 1], which is mapped
 onto the environment's bounds, and a penalty keeps its mean inside.
@@ -353,8 +353,8 @@ def learn(worker: "Worker") -> None:
                                                 rollout.truncated, args.gamma, args.gae_lambda)
 
         # 4. Take the gradient.
-        log_probs, entropies = agent.actor.log_prob_and_entropy(states, rollout.action)
-        loss, terms = actor_critic_loss(log_probs, entropies, values, advantages, args.vf_coef, args.ent_coef)
+        log_probs, entropy = agent.actor.log_prob_and_entropy(states, rollout.action)
+        loss, terms = actor_critic_loss(log_probs, entropy, values, advantages, args.vf_coef, args.ent_coef)
         agent.zero_grad()
         (loss + args.overshoot_coef * overshoot_penalty(agent.actor.mean(states))).backward()
         for network in (agent.actor, agent.critic):  # apart, or large rewards would shrink the actor's share

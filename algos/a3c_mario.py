@@ -18,7 +18,7 @@ Each worker does this. Repeat:
   4. Take the gradient of -A log π(a|s) + c (V(s) - return)² - β entropy.
   5. Apply it to the shared weights, through the shared optimiser.
 
-Beyond the paper: Adam replaces RMSProp, GAE replaces n-step returns, and a worker steps several games, as a batch
+Beyond the paper: Adam replaces RMSprop, GAE replaces n-step returns, and a worker steps several games, as a batch
 costs little more than one. Frames are 42 × 42, and each pixel is standardised. An episode is one life.
 
     python a3c_mario.py --world 1 --stage 1 --num-workers 4 --run-dir runs/mario
@@ -376,8 +376,8 @@ def learn(worker: "Worker") -> None:
                                                 args.gamma, args.gae_lambda)
 
         # 4. Take the gradient.
-        log_probs, entropies = softmax_log_prob_and_entropy(logits, rollout.action)
-        loss, terms = actor_critic_loss(log_probs, entropies, values, advantages, args.vf_coef, args.ent_coef)
+        log_probs, entropy = softmax_log_prob_and_entropy(logits, rollout.action)
+        loss, terms = actor_critic_loss(log_probs, entropy, values, advantages, args.vf_coef, args.ent_coef)
         agent.zero_grad()
         loss.backward()
         clip_gradient(agent.parameters(), args.max_grad_norm)

@@ -362,9 +362,9 @@ def sampled_sequence_losses(model: Agent, batch: Examples, args: Args) -> dict[s
         ends[-1] = 1
         advantages = generalized_advantages(rewards, values, values.roll(-1, dims=0), ends, torch.zeros_like(ends),
                                             args.gamma, args.gae_lambda)
-    log_probs, entropies = softmax_log_prob_and_entropy(logits, sequence)
+    log_probs, entropy = softmax_log_prob_and_entropy(logits, sequence)
     terms = {"policy_loss": -advantages * log_probs, "value_loss": (advantages + values.detach() - values).square(),
-             "entropy": entropies, "sampled_score": rewards}
+             "entropy": entropy, "sampled_score": rewards}
     return {name: (term * live).sum(dim=0).mean() for name, term in terms.items()}
 
 

@@ -15,7 +15,7 @@ Lillicrap et al. 2016, Continuous Control with Deep Reinforcement Learning, http
 
 Repeat:
   1. On the training days, hold the softmax of the actor's scores plus noise, and store the transitions.
-  2. For each update that is due, sample a batch, and:
+  2. For each update that is due, draw a batch from the replay buffer:
   3.    Move Q(s, w) toward r + γ Q'(s', μ'(s')).
   4.    Move μ up Q(s, μ(s)).
   5.    Move the target networks.
@@ -382,7 +382,7 @@ def train(args: Args) -> dict[str, Any]:
     args = run.args  # on --resume, the saved settings
     buffer = ReplayBuffer(args.buffer_size, run.observation_space, run.action_space)
     agent = Agent(args, run.observation_space, run.action_space).to(run.device)
-    target = copy.deepcopy(agent)
+    target_agent = copy.deepcopy(agent)
     actor_parameters, burst = list(agent.actor.parameters()), args.num_envs * args.train_frequency
     actor_optimizer = torch.optim.Adam(actor_parameters, args.learning_rate, fused=True)
     critic_optimizer = torch.optim.Adam(agent.critic.parameters(), args.learning_rate, fused=True)
@@ -392,8 +392,8 @@ def train(args: Args) -> dict[str, Any]:
 
         # 3. Move the critic toward the target, in percent.
         with torch.no_grad():
-            targets = q_target(100 * batch.reward, batch.terminated, target.greedy_values(next_state), args.gamma)
-        q_loss = (agent.critic(state, batch.action) - targets).square().mean()
+            target = q_target(100 * batch.reward, batch.terminated, target_agent.greedy_values(next_state), args.gamma)
+        q_loss = (agent.critic(state, batch.action) - target).square().mean()
         critic_optimizer.zero_grad()
         q_loss.backward()
         critic_optimizer.step()
@@ -406,11 +406,11 @@ def train(args: Args) -> dict[str, Any]:
         actor_optimizer.step()
 
         # 5. Move the target networks.
-        polyak_update(target, agent, args.tau)
+        polyak_update(target_agent, agent, args.tau)
         return {"q_loss": q_loss, "policy_loss": policy_loss}
 
     losses: dict[str, Tensor] = {}
-    with run.training(agent, target=target, actor_optimizer=actor_optimizer, critic_optimizer=critic_optimizer,
+    with run.training(agent, target=target_agent, actor_optimizer=actor_optimizer, critic_optimizer=critic_optimizer,
                       buffer=buffer, data=DataStamp(args.prices.closes)) as envs:
         while run.continues(burst):
             # 1. Act, and store the transitions.
@@ -420,7 +420,7 @@ def train(args: Args) -> dict[str, Any]:
 
             # 2. Make the updates that are due.
             for _ in range(updates_due(run.steps - burst, args), updates_due(run.steps, args)):
-                losses = update(buffer.sample(args.batch_size, run.device))
+                losses |= update(buffer.sample(args.batch_size, run.device))
             run.log(losses)
     save_picture(run, "wealth.png")
     return run.result

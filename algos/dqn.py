@@ -18,7 +18,7 @@ Repeat:
   4. Every C steps, copy Q into the target network Q'.
 
 Beyond the papers: Adam with a linearly falling learning rate takes the place of RMSprop. Rewards are not clipped,
-so the Huber loss turns linear at 10 and not at 1. The network is a small perceptron, and updates come in bursts.
+so the Huber loss turns linear at 100 and not at 1. The network is a small perceptron, and updates come in bursts.
 
     python dqn.py --env-id Acrobot-v1 --total-timesteps 1e5 --run-dir runs/acrobot
     python dqn.py --play runs/acrobot --video acrobot.gif

@@ -14,7 +14,7 @@ https://arxiv.org/abs/1706.02275
 
 Repeat:
   1. Let each agent act on its own observation, with noise, and store the joint transition.
-  2. For each update that is due, sample a batch, and for every agent i:
+  2. For each update that is due, draw a batch from the replay buffer, and for every agent i:
   3.    Move Q_i(s, a_1..a_n) toward r_i + γ Q'_i(s', μ'_1(o'_1)..μ'_n(o'_n)).
   4.    Move μ_i up Q_i(s, a_1..μ_i(o_i)..a_n), where the others' actions are the replayed ones.
   5.    Move the target networks.
@@ -336,7 +336,7 @@ def train(args: Args) -> dict[str, Any]:
     args = run.args  # on --resume, the saved settings
     agent = Agent(args, run.observation_space, run.action_space).to(run.device)
     buffer = TeamBuffer(args.buffer_size, agent.layout.state_size, sum(agent.widths), len(agent.widths))
-    target = copy.deepcopy(agent)
+    target_agent = copy.deepcopy(agent)
     actor_parameters, burst = list(agent.actors.parameters()), args.num_envs * args.train_frequency
     actor_optimizer = torch.optim.Adam(actor_parameters, args.learning_rate, fused=True)
     critic_optimizer = torch.optim.Adam(agent.critics.parameters(), args.learning_rate, fused=True)
@@ -347,8 +347,9 @@ def train(args: Args) -> dict[str, Any]:
 
         # 3. Move each critic toward its own agent's target.
         with torch.no_grad():
-            targets = q_target(batch.reward.T, batch.terminated.T, target.greedy_values(batch.next_obs), args.gamma)
-        q_loss = mean_where_present((agent.critics(batch.obs, batch.action) - targets).square(), present)
+            next_value = target_agent.greedy_values(batch.next_obs)
+            target = q_target(batch.reward.T, batch.terminated.T, next_value, args.gamma)
+        q_loss = mean_where_present((agent.critics(batch.obs, batch.action) - target).square(), present)
         critic_optimizer.zero_grad()
         q_loss.backward()
         critic_optimizer.step()
@@ -365,11 +366,11 @@ def train(args: Args) -> dict[str, Any]:
         actor_optimizer.step()
 
         # 5. Move the target networks.
-        polyak_update(target, agent, args.tau)
+        polyak_update(target_agent, agent, args.tau)
         return {"q_loss": q_loss, "policy_loss": policy_loss}
 
     losses: dict[str, Tensor] = {}
-    with run.training(agent, target=target, actor_optimizer=actor_optimizer, critic_optimizer=critic_optimizer,
+    with run.training(agent, target=target_agent, actor_optimizer=actor_optimizer, critic_optimizer=critic_optimizer,
                       buffer=buffer) as envs:
         while run.continues(burst):
             progress = run.steps / args.total_timesteps
@@ -385,7 +386,7 @@ def train(args: Args) -> dict[str, Any]:
 
             # 2. Make the updates that are due.
             for _ in range(updates_due(run.steps - burst, args), updates_due(run.steps, args)):
-                losses = update(buffer.sample(args.batch_size, run.device))
+                losses |= update(buffer.sample(args.batch_size, run.device))
             run.log(losses)
     return run.result
 

@@ -264,7 +264,7 @@ class Agent(nn.Module):
     def __init__(self, args: Args, observation_space: gym.Space, action_space: Any) -> None:
         super().__init__()
         self.observation_space, self.action_space = observation_space, action_space
-        self.frame_size, self.reward_clip, self.norm_obs = args.frame_size, args.reward_clip, args.norm_obs
+        self.frame_size, self.reward_clip = args.frame_size, args.reward_clip
         inputs = screen_tensor(torch.zeros(1, *observation_space.shape or ()), args.frame_size).numel()
         self.normalizer = Normalizer(inputs)
         self.torso, features = conv_net(inputs // args.frame_size**2, args.frame_size,
@@ -274,8 +274,7 @@ class Agent(nn.Module):
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [batch, actions] and values [batch]."""
-        screens = screen_tensor(frames, self.frame_size)
-        features = self.torso(self.normalizer(screens) if self.norm_obs else screens)
+        features = self.torso(self.normalizer(screen_tensor(frames, self.frame_size)))
         return self.actor(features), self.critic(features).squeeze(-1)
 
     def env_actions(self, action: Tensor) -> np.ndarray:

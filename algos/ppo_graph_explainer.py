@@ -474,10 +474,10 @@ def train(args: Args) -> dict[str, Any]:
 
             # 3. For each builder, for K epochs, on each minibatch of its own steps:
             for builder, rows in agent.rows_of_builders(rollout.obs):
-                batch = [x[rows] for x in (rollout.obs, rollout.action, old_log_probs, advantages + values)]
-                for obs, action, old_log_prob, target, advantage in minibatches(
-                        [x.unsqueeze(0) for x in (*batch, standardize(advantages[rows]))], args.update_epochs,
-                        min(args.num_minibatches, int(rows.sum()))):
+                batch = (rollout.obs[rows], rollout.action[rows], old_log_probs[rows], standardize(advantages[rows]),
+                         (advantages + values)[rows])
+                for obs, action, old_log_prob, advantage, target in minibatches(
+                        [x[None] for x in batch], args.update_epochs, min(args.num_minibatches, int(rows.sum()))):
                     # 4. Form the loss.
                     logits, value = builder(obs)
                     log_prob, entropy = softmax_log_prob_and_entropy(logits, action)

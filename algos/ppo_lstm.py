@@ -136,7 +136,7 @@ class Args:
     ent_coef: NonNegative = 0.0
     """c2, the weight of the entropy bonus."""
     max_grad_norm: Positive = 0.5
-    """Longer gradients are scaled down to this length."""
+    """The gradient is scaled down to this length if it is longer."""
     target_kl: NonNegative = 0.0
     """End an update once KL(π_old ‖ π) exceeds this; 0 never does."""
     lstm_size: Count = 64
@@ -437,7 +437,7 @@ def train(args: Args) -> dict[str, Any]:
                 # 5. Take a gradient step.
                 optimizer.zero_grad()
                 loss.backward()
-                clip_gradient(optimizer.param_groups[0]["params"], args.max_grad_norm)
+                clip_gradient(agent.parameters(), args.max_grad_norm)
                 optimizer.step()
 
             if args.norm_obs:  # only now, so that the update saw what the policy saw

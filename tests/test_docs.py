@@ -58,8 +58,8 @@ def test_harness_commands_parse():
     assert commands and all(make_parser().parse_args(command[1:]).function for command in commands)
 
 
-def test_result_tables_are_those_of_the_recorded_results():
-    page = ROOT / "docs/results.md"
+@pytest.mark.parametrize("page", publish.PAGES, ids=lambda page: page.name)
+def test_result_tables_are_those_of_the_recorded_results(page):
     assert page.read_text() == publish.refreshed(page), "Run `make results`."
 
 

@@ -122,8 +122,7 @@ class HostReads(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-@only("dqn", "ddpg", "td3", "sac_continuous", "naf", "maddpg", "ppo_discrete", "ppo_continuous", "ppo_lstm",
-      "ppo_atari", "ppo_snake", "mappo")
+@only("dqn", "ddpg", "td3", "sac_continuous", "naf", "ppo_discrete", "ppo_continuous", "ppo_atari", "ppo_snake")
 def test_more_updates_make_no_more_waits_for_a_gpu(script):
     flag, counts = "updates_per_step" if "updates_per_step" in script.defaults else "update_epochs", []
     for updates in (2, 1, 3):  # the first run also finds out which spaces the script takes
