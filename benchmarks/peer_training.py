@@ -42,7 +42,7 @@ class Evaluations(BaseCallback):
         super().__init__()
         self.env_id, self.seed, self.every, self.episodes, self.goal = env_id, seed, every, episodes, goal
         self.points: list[tuple[int, float, float]] = []  # steps, training seconds, mean return
-        self.evaluated_at, self.solved = 0, False
+        self.evaluated_at, self.solved, self.started_at = 0, False, 0.0
 
     def act(self, obs: np.ndarray) -> Any:
         normalizer: Any = self.model.get_vec_normalize_env()
@@ -55,7 +55,7 @@ class Evaluations(BaseCallback):
         self.solved, self.started_at = mean >= self.goal, time.monotonic() - seconds
 
     def _on_training_start(self) -> None:
-        self.started_at: float = time.monotonic()
+        self.started_at = time.monotonic()
 
     def _on_rollout_start(self) -> None:
         if self.model.num_timesteps // self.every > self.evaluated_at // self.every:
