@@ -53,8 +53,8 @@ def test_the_whole_curve_counts_and_not_only_its_end(monkeypatch, returns, stage
 
 
 def test_record_then_regress_a_sound_script_and_a_broken_copy(monkeypatch):
-    task = tasks.Task("toy", "a2c", f"{ENVS}:Toy", 1280, mark=5, flags="""--env-kwargs '{"actions": "discrete"}'""",
-                      seeds=2, evaluations=2, quick=True)
+    task = tasks.Task("toy", "a2c", f"{ENVS}:Toy", 1280, mark=5, seeds=2, evaluations=2, quick=True,
+                      flags="""--env-kwargs '{"actions": "discrete"}' --num-steps 8""")
     monkeypatch.setattr(regress, "read_tasks", lambda: [task])
     monkeypatch.setattr(tasks, "RESULTS", Path("results"))
     assert "--record" in plainrl("regress", "a2c").err
