@@ -7,12 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
+from .compare import RECORD
+from .comparison_plots import plot_comparison
 from .jobs import read_json
 from .plots import Panel, plot_panels
+from .speed import thread_table, work_table
 from .tables import figure, markdown_table
-from .tasks import HERE, RESULTS, Task, read_tasks
+from .tasks import HERE, Task, read_tasks
+from .time_to_solve import time_table
 
 DOCS = HERE.parent / "docs"
+PAGES = (DOCS / "results.md", DOCS / "performance.md")
 
 
 def env_name(task: Task) -> str:
@@ -74,19 +79,18 @@ def applied(script: str, *metrics: str) -> str:
         | {f"`{name}`": median(task, name) for name in metrics} for task in read_tasks() if script in task.script])
 
 
-def speeds() -> str:
-    record = read_json(RESULTS / "speed.json")
-    rows = [{"Script": f"`{name}`", "Environment": row["env_id"], "Settings": row["settings"],
-             "PlainRL": f"{row['ours']:,}", "SB3": f"{row['peer']:,}",
-             "Turns": len(row["ratios"]), "Ratio (range)": f"**{statistics.median(row['ratios']):.2f}** "
-             f"({min(row['ratios']):.2f} to {max(row['ratios']):.2f})"}
-            for name, row in record["scripts"].items()]
-    return f"{markdown_table(rows)}\n\n{provenance([record])}"
+def compared(part: str, *options: str) -> str:
+    """The table of one part of the recorded comparison with the peers, or the machine that it ran on."""
+    record = read_json(RECORD)
+    if part == "machine":
+        return provenance([entry for entries in record.values() for entry in entries.values()])
+    tables: dict[str, Callable[..., str]] = {"time": time_table, "work": work_table, "threads": thread_table}
+    return tables[part](record[part], *options)
 
 
 def refreshed(page: Path) -> str:
     """The page, with each block between `<!-- NAME WORD... -->` and `<!-- end -->` written anew."""
-    blocks: dict[str, Callable[..., str]] = {block.__name__: block for block in (scores, imitation, applied, speeds)}
+    blocks: dict[str, Callable[..., str]] = {block.__name__: block for block in (scores, imitation, applied, compared)}
     return re.sub(r"(<!-- (\w+) ([\w ]*)-->).*?(<!-- end -->)",
                   lambda found: f"{found[1]}\n\n{blocks[found[2]](*found[3].split())}\n\n{found[4]}",
                   page.read_text(encoding="utf-8"), flags=re.DOTALL)
@@ -110,8 +114,10 @@ def plot_script(script: str, tasks: list[Task]) -> None:
 
 
 def main() -> None:
-    tasks, page = read_tasks(), DOCS / "results.md"
-    page.write_text(refreshed(page), encoding="utf-8")
+    tasks = read_tasks()
+    for page in PAGES:
+        page.write_text(refreshed(page), encoding="utf-8")
+    plot_comparison(read_json(RECORD), DOCS / "images")
     for script in dict.fromkeys(task.script for task in tasks):
         plot_script(script, tasks)
 
