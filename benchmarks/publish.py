@@ -2,6 +2,7 @@
 
 import re
 import statistics
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from .time_to_solve import time_table
 
 DOCS = HERE.parent / "docs"
 PAGES = (DOCS / "results.md", DOCS / "performance.md")
+HARDER = ("ppo_discrete-lunarlander", "ppo_continuous-halfcheetah", "ppo_continuous-hopper", "ppo_continuous-walker",
+          "ppo_continuous-reacher", "trpo-hopper", "td3-halfcheetah", "sac_continuous-halfcheetah")
 
 
 def env_name(task: Task) -> str:
@@ -51,12 +54,22 @@ def provenance(records: list[dict]) -> str:
     return f"Measured on: {' and '.join(sorted(machines))}."
 
 
-def scores() -> str:
-    tasks = [task for task in read_tasks() if task.metric == "return"]
+def scores(which: str = "") -> str:
+    """The harder tasks stand on the page about performance, and all the others on the page of results."""
+    tasks = [task for task in read_tasks() if task.metric == "return" and (task.name in HARDER) == (which == "harder")]
     sources = list(dict.fromkeys(task.source for task in tasks if task.source))
     notes = "\n".join(f"{number}. {source}." for number, source in enumerate(sources, start=1))
     table = markdown_table([score_row(task, sources) for task in tasks])
-    return f"{table}\n\n{notes}\n\n{provenance([task.recorded() for task in read_tasks()])}"
+    return f"{table}\n\n{notes}\n\n{provenance([task.recorded() for task in tasks])}"
+
+
+def flags() -> str:
+    """The command for each different set of flags among the harder tasks."""
+    tasks = {task.flags: task for task in read_tasks() if task.name in HARDER}
+    commands = [textwrap.fill(f"python algos/{task.script}.py {' '.join(task.training_words())}", 110,
+                              subsequent_indent="    ", break_on_hyphens=False).replace("\n", " \\\n")
+                for task in tasks.values()]
+    return "\n".join(["```bash", *commands, "```"])
 
 
 def imitation() -> str:
@@ -90,7 +103,8 @@ def compared(part: str, *options: str) -> str:
 
 def refreshed(page: Path) -> str:
     """The page, with each block between `<!-- NAME WORD... -->` and `<!-- end -->` written anew."""
-    blocks: dict[str, Callable[..., str]] = {block.__name__: block for block in (scores, imitation, applied, compared)}
+    blocks: dict[str, Callable[..., str]] = {block.__name__: block
+                                             for block in (scores, flags, imitation, applied, compared)}
     return re.sub(r"(<!-- (\w+) ([\w ]*)-->).*?(<!-- end -->)",
                   lambda found: f"{found[1]}\n\n{blocks[found[2]](*found[3].split())}\n\n{found[4]}",
                   page.read_text(encoding="utf-8"), flags=re.DOTALL)
