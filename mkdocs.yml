@@ -51,5 +51,6 @@ nav:
       - migrating.md
   - Reference: reference.md
   - harness.md
+  - performance.md
   - results.md
   - contributing.md

@@ -85,8 +85,8 @@ def time_table(races: dict[str, dict[str, Any]], clock: str = "seconds") -> str:
     rivals = {"Lead over SB3, Zoo": "SB3, Zoo"} | ({"over fastest, Zoo": "Zoo"} if "SBX, Zoo" in sides else {})
     leads = {title: [lead(race, names, clock) for race in races.values()]
              for title, names in (rivals | {"over fastest, ours": "ours"}).items()}
-    rows = [{"Task": f"`{name}`"} | {side: cell(race, side) for side in sides}
+    rows = [{"Task": f"`{name}`", "Seeds": len(race["sides"][OURS])} | {side: cell(race, side) for side in sides}
             | {title: f"{values[i]:.1f}" for title, values in leads.items()}
             for i, (name, race) in enumerate(races.items())]
     means = {title: f"**{math.prod(values) ** (1 / len(values)):.1f}**" for title, values in leads.items()}
-    return markdown_table([*rows, {"Task": "Geometric mean"} | dict.fromkeys(sides, "") | means])
+    return markdown_table([*rows, {"Task": "Geometric mean", "Seeds": ""} | dict.fromkeys(sides, "") | means])

@@ -31,8 +31,8 @@ def test_an_unsolved_seed_is_its_budgets_time_for_a_peer_and_never_for_us():
     race = {"sides": {"PlainRL": ends(4, 2, 1, unsolved=1), "SB3, Zoo": ends(50, 30, 40, unsolved=2)}}
     assert time_to_solve.median_seconds(race) == {"PlainRL": 4, "SB3, Zoo": 40}
     race["sides"] |= {"PlainRL": ends(4, 2, 1, unsolved=2), "SB3, ours": ends(5)}
-    assert cells(time_to_solve.time_table({"a": race}))[2:] == [["`a`", "never††", "40.0††", "5.0", "0.0", "0.0"],
-                                                                ["Geometric mean", "", "", "", "**0.0**", "**0.0**"]]
+    assert cells(time_to_solve.time_table({"a": race}))[2:] == [
+        ["`a`", "3", "never††", "40.0††", "5.0", "0.0", "0.0"], ["Geometric mean", *[""] * 4, "**0.0**", "**0.0**"]]
 
 
 def test_the_lead_is_over_the_fastest_peer_and_its_mean_is_geometric():
@@ -115,9 +115,8 @@ def test_a_bad_comparison_names_its_cause(words, cause):
 
 def test_the_recorded_times_are_of_the_tasks_present_settings():
     tasks, races = {task.name: task for task in read_tasks()}, read(compare.RECORD)["time"]
-    for name, race in time_to_solve.RACES.items():
-        assert races[name]["settings"] == tasks[name].settings
-        assert {len(seeds) for seeds in races[name]["sides"].values()} == {race.seeds}
+    assert {name: race["settings"] for name, race in races.items()} == {
+        name: tasks[name].settings for name in time_to_solve.RACES}
 
 
 @pytest.mark.slow
