@@ -21,7 +21,7 @@ SIDE_COLORS = {OURS: COLORS[0], "SB3": COLORS[1], "SBX": COLORS[2], "SB3, Zoo": 
 def draw_side(axes: Axes, y: float, side: str, values: list[float], median: float, filled: list[bool]) -> None:
     color = SIDE_COLORS[side]
     axes.scatter(values, [y] * len(values), s=14, edgecolors=color, linewidths=0.9,
-                 facecolors=[color if full else "none" for full in filled], alpha=0.8)
+                 facecolors=[color if full else "white" for full in filled], alpha=0.8)
     axes.scatter([median], [y], s=90, marker="|", color=color, linewidths=2)
 
 

@@ -2,7 +2,6 @@
 
 import re
 import statistics
-import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
@@ -66,9 +65,8 @@ def scores(which: str = "") -> str:
 def flags() -> str:
     """The command for each different set of flags among the harder tasks."""
     tasks = {task.flags: task for task in read_tasks() if task.name in HARDER}
-    commands = [textwrap.fill(f"python algos/{task.script}.py {' '.join(task.training_words())}", 110,
-                              subsequent_indent="    ", break_on_hyphens=False).replace("\n", " \\\n")
-                for task in tasks.values()]
+    lines = [f"python algos/{task.script}.py {' '.join(task.training_words())}" for task in tasks.values()]
+    commands = [" \\\n    ".join(re.findall(r"(\S.{,104})(?: (?=--)|$)", line)) for line in lines]  # break at a flag
     return "\n".join(["```bash", *commands, "```"])
 
 

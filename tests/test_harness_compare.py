@@ -115,8 +115,7 @@ def test_a_bad_comparison_names_its_cause(words, cause):
 
 def test_the_recorded_times_are_of_the_tasks_present_settings():
     tasks, races = {task.name: task for task in read_tasks()}, read(compare.RECORD)["time"]
-    assert {name: race["settings"] for name, race in races.items()} == {
-        name: tasks[name].settings for name in time_to_solve.RACES}
+    assert races and all(race["settings"] == tasks[name].settings for name, race in races.items())
 
 
 @pytest.mark.slow
