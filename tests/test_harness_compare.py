@@ -115,7 +115,10 @@ def test_a_bad_comparison_names_its_cause(words, cause):
 
 def test_the_recorded_times_are_of_the_tasks_present_settings():
     tasks, races = {task.name: task for task in read_tasks()}, read(compare.RECORD)["time"]
-    assert races and all(race["settings"] == tasks[name].settings for name, race in races.items())
+    assert set(time_to_solve.RACES) - set(races) <= {"ppo_discrete-lunarlander"}  # the manual says that it has no time
+    for name, race in races.items():
+        assert race["settings"] == tasks[name].settings
+        assert {len(ends) for ends in race["sides"].values()} == {time_to_solve.RACES[name].seeds}
 
 
 @pytest.mark.slow
