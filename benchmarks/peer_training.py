@@ -70,7 +70,8 @@ class Evaluations(BaseCallback):
 
 
 def peer_model(package: str, settings: PeerSettings, env_id: str, seed: int) -> Any:
-    envs: VecEnv = make_vec_env(env_id, settings.num_envs, seed=seed)
+    # Given a name, make_vec_env sets a render_mode, and LunarLander then simulates its exhaust, at half the speed.
+    envs: VecEnv = make_vec_env(lambda: gym.make(env_id), settings.num_envs, seed=seed)
     arguments = copy.deepcopy(settings.arguments)  # the peers edit their policy_kwargs
     if settings.norm_obs or settings.norm_reward:
         envs = VecNormalize(envs, norm_obs=settings.norm_obs, norm_reward=settings.norm_reward,

@@ -56,6 +56,11 @@ def test_a_peer_meets_the_episodes_that_our_script_meets(copies):
     assert returns == pytest.approx(result["eval_returns"])
 
 
+def test_a_peers_environments_prepare_no_pictures():
+    model = peer_model("stable_baselines3", PeerSettings("A2C", 0, 2, {}), "CartPole-v1", 1)
+    assert model.get_env().get_attr("render_mode") == [None, None]
+
+
 def test_a_peer_is_evaluated_after_its_update_and_off_the_clock(monkeypatch):
     model = peer_model("stable_baselines3", PeerSettings("A2C", 0, 2, {"n_steps": 4}), "CartPole-v1", 1)
     updates, skipped, clock = [], [0], time.monotonic
