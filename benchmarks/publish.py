@@ -20,6 +20,8 @@ DOCS = HERE.parent / "docs"
 PAGES = (DOCS / "results.md", DOCS / "performance.md")
 HARDER = ("ppo_discrete-lunarlander", "ppo_continuous-halfcheetah", "ppo_continuous-hopper", "ppo_continuous-walker",
           "ppo_continuous-reacher", "trpo-hopper", "td3-halfcheetah", "sac_continuous-halfcheetah")
+OVERVIEW = (("vpg-cartpole", "a2c-cartpole", "trpo-cartpole", "ppo_discrete-cartpole"),
+            ("ddpg-pendulum", "naf-pendulum", "td3-pendulum", "sac_continuous-pendulum"))
 
 
 def env_name(task: Task) -> str:
@@ -125,11 +127,18 @@ def plot_script(script: str, tasks: list[Task]) -> None:
                 DOCS / "images" / f"{script}.png", dpi=110)
 
 
+def plot_overview(tasks: dict[str, Task]) -> None:
+    panels = [Panel(tasks[names[0]].env_id, "Greedy return",
+                    {tasks[name].script: tasks[name].recorded_curves() for name in names}) for names in OVERVIEW]
+    plot_panels(panels, "Environment steps", DOCS / "images" / "overview.png", dpi=110)
+
+
 def main() -> None:
     tasks = read_tasks()
     for page in PAGES:
         page.write_text(refreshed(page), encoding="utf-8")
     plot_comparison(read_json(RECORD), DOCS / "images")
+    plot_overview({task.name: task for task in tasks})
     for script in dict.fromkeys(task.script for task in tasks):
         plot_script(script, tasks)
 
