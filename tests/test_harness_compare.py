@@ -120,7 +120,7 @@ def test_a_bad_comparison_names_its_cause(words, cause):
 
 def test_the_recorded_times_are_of_the_tasks_present_settings():
     tasks, races = {task.name: task for task in read_tasks()}, read(compare.RECORD)["time"]
-    assert set(time_to_solve.RACES) - set(races) <= {"ppo_discrete-lunarlander"}  # the manual says that it has no time
+    assert set(races) == set(time_to_solve.RACES)
     for name, race in races.items():
         assert race["settings"] == tasks[name].settings
         assert {len(ends) for ends in race["sides"].values()} == {time_to_solve.RACES[name].seeds}
