@@ -5,7 +5,8 @@ hooks: [benchmarks/site_hooks.py]
 theme:
   name: material
   font: false
-  features: [content.code.copy, navigation.footer]
+  features: [content.code.copy, navigation.footer, toc.integrate]
+extra_css: [tables.css]
 markdown_extensions: [pymdownx.superfences]
 validation:
   omitted_files: warn
