@@ -21,7 +21,7 @@ Repeat:
 Beyond the paper: a critic and GAE take the place of Monte Carlo returns, advantages are standardised, δ falls
 linearly, and observations and rewards are normalised by running statistics.
 
-    python trpo.py --env-id Pendulum-v1 --total-timesteps 2e5 --run-dir runs/pendulum
+    python trpo.py --env-id Pendulum-v1 --total-timesteps 1.5e5 --run-dir runs/pendulum
     python trpo.py --play runs/pendulum --video pendulum.gif
 """
 
