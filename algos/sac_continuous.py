@@ -153,7 +153,7 @@ class Args:
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps."""
     num_threads: Count = 1
-    """CPU threads for PyTorch; only large networks gain from more."""
+    """CPU threads for PyTorch. More can help a run that is alone, and badly slow runs side by side."""
     run_dir: str | None = None
     """The folder to write; by default a new one under runs/."""
     eval_every: Natural = 2_000
