@@ -1,7 +1,7 @@
 site_name: PlainRL
 strict: true
 use_directory_urls: false  # so that the site also opens from a folder
-hooks: [benchmarks/site_hooks.py]
+hooks: [benchmarks/dev/site_hooks.py]
 theme:
   name: material
   font: false

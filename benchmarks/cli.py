@@ -13,9 +13,9 @@ from functools import partial
 from pathlib import Path
 
 from .errors import HarnessError, require_extra
-from .jobs import parse_grid, sweep
-from .launch import Runner, launch
-from .local import core_count, run_locally
+from .run.jobs import parse_grid, sweep
+from .run.launch import Runner, launch
+from .run.local import core_count, run_locally
 from .scripts import all_scripts, copy_script, find_script, summary
 
 SCRIPT_HELP = "a script's name, or the path of your copy"
@@ -30,7 +30,7 @@ def chosen_runner(args: argparse.Namespace, out: Path) -> Runner:
     if getattr(args, "slurm", None) is None:
         return partial(run_locally, workers=args.workers)
     require_extra("slurm", "submitit")
-    from .slurm import parse_options, run_on_slurm
+    from .run.slurm import parse_options, run_on_slurm
     return partial(run_on_slurm, folder=out.resolve() / ".slurm", options=parse_options(args.slurm))
 
 
@@ -61,27 +61,27 @@ def run_command(args: argparse.Namespace) -> bool:
 def report_command(args: argparse.Namespace) -> bool:
     """Draw learning curves and tabulate final returns, over seeds."""
     require_extra("bench", "matplotlib", "scipy")
-    from .report import report
+    from .report.report import report
     report(args.folders, args.out or args.folders[0] / "report", args.curve)
     return True
 
 
 def record_command(args: argparse.Namespace) -> bool:
     """Write a trained agent's greedy episodes as demonstrations, for bc, gail and airl."""
-    from .record import record
+    from .run.record import record
     record(args.run, args.episodes, args.out, args.script and find_script(args.script), args.seed)
     return True
 
 
 def check_command(args: argparse.Namespace) -> bool:
     """Train a script on problems with known answers, and diagnose what is wrong."""
-    from .check import check
+    from .check.check import check
     return not check(find_script(args.script), args.seed, args.only)
 
 
 def smoke_command(args: argparse.Namespace) -> bool:
     """Make a short run of every script."""
-    from .smoke import smoke_job, with_their_extras
+    from .run.smoke import smoke_job, with_their_extras
     scripts = chosen_scripts(args) if args.scripts else with_their_extras(all_scripts())
     out = Path(tempfile.mkdtemp(prefix="plainrl-smoke-"))
     jobs = [smoke_job(script, out / str(number)) for number, script in enumerate(scripts)]
@@ -93,7 +93,7 @@ def smoke_command(args: argparse.Namespace) -> bool:
 
 def regress_command(args: argparse.Namespace) -> bool:
     """Rerun benchmark tasks, and compare their learning curves with the recorded ones."""
-    from .regress import choose_cases, record_cases, regress, runnable
+    from .regress.regress import choose_cases, record_cases, regress, runnable
     out = args.out or Path(f"runs/regress_{time.strftime('%Y%m%d-%H%M%S')}")
     cases = runnable(choose_cases(chosen_scripts(args), args.task, args.full or args.record, out))
     runner = chosen_runner(args, out)
@@ -106,7 +106,7 @@ def regress_command(args: argparse.Namespace) -> bool:
 def compare_command(args: argparse.Namespace) -> bool:
     """Measure time to solve, speed and memory beside Stable-Baselines3, and beside SBX if it is installed."""
     require_extra("peers", "stable_baselines3", "sb3_contrib")
-    from .compare import compare
+    from .peers.compare import compare
     parts = args.only or (["time"] if args.task else COMPARISON_PARTS)
     compare(chosen_scripts(args), parts, args.task, args.seeds, args.first_seed, args.record)
     return True

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from .jobs import Job, read_json
-from .random_policy import random_score
-from .runs import Curve, read_scalars
+from .regress.random_policy import random_score
+from .report.runs import Curve, read_scalars
+from .run.jobs import Job, read_json
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results"

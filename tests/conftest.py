@@ -4,10 +4,10 @@ import sys
 
 import pytest
 import torch
-from harness import Script
 from hypothesis import settings
+from kit import Script
 
-from benchmarks.local import PRELOADED
+from benchmarks.run.local import PRELOADED
 from benchmarks.scripts import all_scripts
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")

@@ -1,0 +1,1 @@
+"""The checker: experiments with known answers."""

@@ -1,0 +1,139 @@
+"""A script under examination: what it accepts, and short trainings of it on known-answer environments."""
+
+import contextlib
+import inspect
+import io
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..run.record import as_arrays, play_episode
+from ..scripts import default_flags, load_script
+from . import probe_envs
+from .probe_envs import Arms, Probe
+
+# A script gets those of the settings that it has flags for. They make it a plain learner with γ = 0.9.
+PLAIN = {"gamma": 0.9, "ent_coef": 0.0, "final_ent_coef": 0.0, "curiosity_coef": 0.0, "alpha": 1e-6, "autotune": False,
+         "critic_weight_decay": 0.0, "hidden_sizes": [32, 32], "device": "cpu", "eval_every": 0,
+         "eval_episodes": 1, "num_workers": 1}
+ON_POLICY = {"num_envs": 8, "num_steps": 8, "update_epochs": 2, "num_minibatches": 1, "critic_updates": 4,
+             "discriminator_updates": 4, "batch_size": 64, "validate_every": 1, "buffer_size": 256}
+OFF_POLICY = {"num_envs": 4, "train_frequency": 1, "updates_per_step": 0.25, "learning_starts": 200, "batch_size": 64,
+              "buffer_size": 10_000, "tau": 0.2, "target_network_frequency": 16, "learning_rate": 2e-3}
+PIXELS = {"learning_rate": 2e-3, "norm_obs": False}
+TEAM_ENVS = f"{__package__}.team_envs"  # by name, as it needs an extra
+
+Expert = Callable[[Any], Any]  # from a probe, in its present state, to an action
+
+
+class SoloAgent:
+    """A team of one, used as a single agent."""
+
+    def __init__(self, team: Any) -> None:
+        self.team = team
+
+    def act(self, obs: Any, greedy: bool = True) -> Any:
+        return self.team.act({"solo": obs}, greedy=greedy)["solo"]
+
+    def value(self, obs: Any) -> float:
+        return self.team.value({"solo": obs})["solo"]
+
+
+@dataclass
+class Trained:
+    agent: Any
+    result: dict[str, Any]
+    folder: Path
+    env: Probe
+
+    def walk(self, states: Sequence[int]) -> None:
+        """Starts an episode and shows the agent some states, for the sake of agents with a memory."""
+        if hasattr(self.agent, "reset"):
+            self.agent.reset()
+        for state in states:
+            self.agent.act(self.env.observe(state))
+
+    def value(self, *path: int) -> float:
+        """The value of the last state of a path."""
+        self.walk(path[:-1])
+        return float(self.agent.value(self.env.observe(path[-1])))
+
+    def action(self, *path: int, greedy: bool = True) -> np.ndarray:
+        self.walk(path[:-1])
+        return np.asarray(self.agent.act(self.env.observe(path[-1]), greedy=greedy))
+
+
+def write_demos(env: Probe, expert: Expert, file: Path) -> None:
+    env.action_space.seed(0)
+    episodes = [play_episode(env, lambda obs, info: expert(env), seed, cap=50)[0] for seed in range(500)]
+    np.savez(file, **as_arrays(episodes))
+
+
+class Subject:
+    def __init__(self, script: Path, workspace: Path, seed: int = 1) -> None:
+        self.module, self.workspace, self.seed = load_script(script), workspace, seed
+        self.flags = default_flags(self.module)
+        self.off_policy, self.imitates, self.pixels = map(self.has, ("learning_starts", "demos", "frame_size"))
+        self.team = hasattr(self.module, "Team")
+
+    def has(self, *flags: str) -> bool:
+        return all(flag in self.flags for flag in flags)
+
+    def settings(self, **wishes: Any) -> dict[str, Any]:
+        wanted = PLAIN | (OFF_POLICY if self.off_policy else ON_POLICY) | (PIXELS if self.pixels else {})
+        wanted["frame_size"] = 36 if self.flags.get("frame_size", 0) > 42 else 14  # about the least that each takes
+        wanted["lstm_size"] = 32 if self.flags.get("lstm_size") else 0  # where it is optional, only on request
+        return {name: value for name, value in (wanted | {"seed": self.seed} | wishes).items() if name in self.flags}
+
+    def run(self, env_id: str, options: dict[str, Any], updates: int, **wishes: Any) -> tuple[Any, dict, Path]:
+        """Trains for some rollouts, or four times as many replay updates, and loads the agent from its files."""
+        settings, folder = self.settings(**wishes), Path(tempfile.mkdtemp(dir=self.workspace))
+        rollout = (settings.get("num_envs") or settings.get("batch_size", 1)) * settings.get("num_steps", 1)
+        steps = settings["learning_starts"] + 4 * updates * rollout if self.off_policy else updates * rollout
+        args = self.module.Args(env_id=env_id, env_kwargs=options, run_dir=str(folder), total_timesteps=steps,
+                                **settings)
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            result = self.module.train(args)
+        return self.module.load_agent(folder), result, folder
+
+    def train(self, env: type[Probe], updates: int, options: dict[str, Any] | None = None,
+              expert: Expert = lambda env: env.action_space.sample(), **wishes: Any) -> Trained:
+        """Gives a single-agent probe to the script in the form that it takes."""
+        options = dict(options or {}) | ({"pixels": True} if self.pixels else {})
+        if "actions" not in options:
+            options["actions"] = self.kinds[0]
+        if self.imitates:
+            wishes["demos"] = str(self.workspace / "demos.npz")
+            write_demos(env(**options), expert, Path(wishes["demos"]))
+        if self.team:
+            team, result, folder = self.run(f"{TEAM_ENVS}:Solo", options | {"probe": env.__name__}, updates, **wishes)
+            return Trained(SoloAgent(team), result, folder, env(**options))
+        return Trained(*self.run(f"{probe_envs.__file__}:{env.__name__}", options, updates, **wishes), env(**options))
+
+    def train_team(self, env: str, updates: int, actions: str = "discrete", **wishes: Any) -> Any:
+        return self.run(f"{TEAM_ENVS}:{env}", {"actions": actions}, updates, **wishes)[0]
+
+    def accepts(self, kind: str) -> bool:
+        """A script refuses a space with a ValueError that names it. Any other error is for a probe to report."""
+        try:
+            self.train(Arms, 1, {"actions": kind})
+        except Exception as error:
+            return not (isinstance(error, ValueError) and str(Arms(kind).action_space) in str(error))
+        return True
+
+    @cached_property
+    def kinds(self) -> list[str]:
+        return [kind for kind in ("discrete", "box") if self.accepts(kind)]
+
+    @property
+    def takes_masks(self) -> bool:
+        return hasattr(self.module, "Agent") and "action_mask" in inspect.signature(self.module.Agent.act).parameters
+
+    @property
+    def remembers(self) -> bool:
+        return hasattr(getattr(self.module, "Agent", None), "reset")

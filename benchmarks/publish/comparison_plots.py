@@ -1,0 +1,68 @@
+"""Drawing the comparison with the peers: a row for each task, and a dot for each run."""
+
+import statistics
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FormatStrFormatter
+
+from ..peers.speed import speed_ratios
+from ..peers.time_to_solve import median_seconds
+from ..peers.trials import OURS
+from ..report.plots import COLORS
+
+SIDE_COLORS = {OURS: COLORS[0], "SB3": COLORS[1], "SBX": COLORS[2], "SB3, Zoo": COLORS[1], "SBX, Zoo": COLORS[2],
+               "SB3, ours": COLORS[4], "SBX, ours": COLORS[3]}
+
+
+def draw_side(axes: Axes, y: float, side: str, values: list[float], median: float, filled: list[bool]) -> None:
+    color = SIDE_COLORS[side]
+    axes.scatter(values, [y] * len(values), s=14, edgecolors=color, linewidths=0.9,
+                 facecolors=[color if full else "white" for full in filled], alpha=0.8)
+    axes.scatter([median], [y], s=90, marker="|", color=color, linewidths=2)
+
+
+def rows_figure(names: list[str], sides: list[str], x_label: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(8.5, 1 + len(names) * (0.15 + 0.1 * len(sides))), layout="constrained")
+    axes = figure.subplots()
+    axes.set(xlabel=x_label, yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
+    for row in range(0, len(names), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="x", alpha=0.3, linewidth=0.6)
+    figure.legend([Line2D([], [], marker="o", linestyle="", color=SIDE_COLORS[side]) for side in sides], sides,
+                  loc="outside upper center", ncols=len(sides), frameon=False)
+    return figure, axes
+
+
+def plot_times(races: dict[str, Any], file: Path) -> None:
+    sides = [side for side in SIDE_COLORS if any(side in race["sides"] for race in races.values())]
+    figure, axes = rows_figure(list(races), sides, "Training seconds to solve (bar: median; hollow: unsolved)")
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+    for row, race in enumerate(races.values()):
+        for side, ends in race["sides"].items():
+            draw_side(axes, row + 0.17 * (sides.index(side) - (len(sides) - 1) / 2), side,
+                      [end["seconds"] for end in ends], median_seconds(race)[side], [end["solved"] for end in ends])
+    figure.savefig(file, dpi=110)
+
+
+def plot_speeds(matches: dict[str, Any], file: Path) -> None:
+    peers = list(dict.fromkeys(side for match in matches.values() for side in match["sides"] if side != OURS))
+    figure, axes = rows_figure(list(matches), peers, "Our steps per second over the peer's (bar: median)")
+    axes.axvline(1, color="0.3", linewidth=0.9, linestyle="--")
+    for row, match in enumerate(matches.values()):
+        for peer in (peer for peer in peers if peer in match["sides"]):
+            ratios = speed_ratios(match, peer)
+            draw_side(axes, row + 0.35 * (peers.index(peer) - (len(peers) - 1) / 2), peer, ratios,
+                      statistics.median(ratios), [True] * len(ratios))
+    axes.set_xlim(left=0)
+    figure.savefig(file, dpi=110)
+
+
+def plot_comparison(record: dict[str, Any], folder: Path) -> None:
+    plot_times(record["time"], folder / "time_to_solve.png")
+    plot_speeds(record["work"], folder / "equal_work.png")

@@ -1,0 +1,143 @@
+"""Regenerates the manual's result tables and plots from the recorded results: python -m benchmarks.publish"""
+
+import re
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from ..peers.compare import RECORD
+from ..peers.speed import thread_table, work_table
+from ..peers.time_to_solve import time_table
+from ..report.plots import Panel, plot_panels
+from ..report.tables import figure, markdown_table
+from ..run.jobs import read_json
+from ..tasks import HERE, Task, read_tasks
+from .comparison_plots import plot_comparison
+
+DOCS = HERE.parent / "docs"
+PAGES = (DOCS / "results.md", DOCS / "performance.md")
+HARDER = ("ppo_discrete-lunarlander", "ppo_continuous-halfcheetah", "ppo_continuous-hopper", "ppo_continuous-walker",
+          "ppo_continuous-reacher", "trpo-hopper", "td3-halfcheetah", "sac_continuous-halfcheetah")
+OVERVIEW = (("vpg-cartpole", "a2c-cartpole", "trpo-cartpole", "ppo_discrete-cartpole"),
+            ("ddpg-pendulum", "naf-pendulum", "td3-pendulum", "sac_continuous-pendulum"))
+
+
+def env_name(task: Task) -> str:
+    return task.env_id.rpartition(":")[2]
+
+
+def finals(task: Task) -> list[float]:
+    return [float(returns[-1]) for _, returns in task.recorded_curves()]
+
+
+def score_cells(task: Task) -> dict[str, object]:
+    mark = f"{task.mark:g}" + (" by {} to {} seeds".format(*task.reaching) if task.reaching else "")
+    mark = mark.replace("by 0 to 0 seeds", "by no seed") + ("" if task.meets_mark(finals(task)) else " (missed)")
+    taken = int(max(steps[-1] for steps, _ in task.recorded_curves()))  # a run may stop as solved
+    return {"Task": f"`{task.name}`", "Steps": f"{task.steps if taken > 0.9 * task.steps else taken:,}",
+            "Median": f"**{figure(statistics.median(finals(task)))}**",
+            "Each seed": ", ".join(map(figure, finals(task))), "Mark": mark if task.mark else "-"}
+
+
+def score_row(task: Task, sources: list[str]) -> dict[str, object]:
+    first = statistics.median(min(steps[returns >= task.mark], default=float("inf"))
+                              for steps, returns in task.recorded_curves())
+    return {"Task": "", "Environment": env_name(task)} | score_cells(task) | {
+        "First at mark": f"{first / 1000:.0f}k" if first < float("inf") else "-",
+        "Random": figure(random["return"]) if (random := task.recorded().get("random")) else "-",
+        "Published": f"{task.published} ({sources.index(task.source) + 1})" if task.published else "-"}
+
+
+def provenance(records: list[dict]) -> str:
+    machines = {f"{record['hardware']}; " + ", ".join(map(" ".join, record["versions"].items())) for record in records}
+    return f"Measured on: {' and '.join(sorted(machines))}."
+
+
+def scores(which: str = "") -> str:
+    """The harder tasks stand on the page about performance, and all the others on the page of results."""
+    tasks = [task for task in read_tasks() if task.metric == "return" and (task.name in HARDER) == (which == "harder")]
+    sources = list(dict.fromkeys(task.source for task in tasks if task.source))
+    notes = "\n".join(f"{number}. {source}." for number, source in enumerate(sources, start=1))
+    table = markdown_table([score_row(task, sources) for task in tasks])
+    return f"{table}\n\n{notes}\n\n{provenance([task.recorded() for task in tasks])}"
+
+
+def flags() -> str:
+    """The command for each different set of flags among the harder tasks."""
+    tasks = {task.flags: task for task in read_tasks() if task.name in HARDER}
+    lines = [f"python algos/{task.script}.py {' '.join(task.training_words())}" for task in tasks.values()]
+    commands = [" \\\n    ".join(re.findall(r"(\S.{,104})(?: (?=--)|$)", line)) for line in lines]  # break at a flag
+    return "\n".join(["```bash", *commands, "```"])
+
+
+def imitation() -> str:
+    rows = []
+    for task in (task for task in read_tasks() if task.expert):
+        random, expert = task.recorded()["random"]["return"], task.recorded()["expert"]
+        score = (statistics.median(finals(task)) - random) / (expert - random)
+        rows.append({"Task": f"`{task.name}`", "Expert": figure(expert), "Score": f"**{score:.2f}**"})
+    return markdown_table(rows)
+
+
+def applied(script: str, *metrics: str) -> str:
+    """The tasks of the scripts whose names hold `script`, with the medians of some further metrics."""
+    def median(task: Task, name: str) -> str:
+        values = np.median([seed["metrics"][name] for seed in task.recorded()["seeds"]], axis=0)
+        return ", ".join(map(figure, np.ravel(values)))
+
+    return markdown_table([
+        {name: cell for name, cell in score_cells(task).items() if name != "Steps"}
+        | {f"`{name}`": median(task, name) for name in metrics} for task in read_tasks() if script in task.script])
+
+
+def compared(part: str, *options: str) -> str:
+    """The table of one part of the recorded comparison with the peers, or the machine that it ran on."""
+    record = read_json(RECORD)
+    if part == "machine":
+        return provenance([entry for entries in record.values() for entry in entries.values()])
+    tables: dict[str, Callable[..., str]] = {"time": time_table, "work": work_table, "threads": thread_table}
+    return tables[part](record[part], *options)
+
+
+def refreshed(page: Path) -> str:
+    """The page, with each block between `<!-- NAME WORD... -->` and `<!-- end -->` written anew."""
+    blocks: dict[str, Callable[..., str]] = {block.__name__: block
+                                             for block in (scores, flags, imitation, applied, compared)}
+    return re.sub(r"(<!-- (\w+) ([\w ]*)-->).*?(<!-- end -->)",
+                  lambda found: f"{found[1]}\n\n{blocks[found[2]](*found[3].split())}\n\n{found[4]}",
+                  page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def plot_script(script: str, tasks: list[Task]) -> None:
+    """One panel for each environment of the script's tasks, with the controls: tasks that are meant to fail there."""
+    def problem(task: Task) -> str:
+        return env_name(task).removeprefix("mpe2.") + ", continuous" * ("continuous_actions" in task.flags)
+
+    panels, own = [], [task for task in tasks if task.script == script]
+    controls = [task for task in tasks if task.reaching and task.reaching[0] == 0 and task.metric == "return"]
+    own = [task for task in own if task not in controls]
+    for name in dict.fromkeys(map(problem, own)):
+        shown = [task for task in own + controls if problem(task) == name]
+        levels = {f"published: {text}": float(text.split()[0]) for task in shown if (text := task.published)}
+        label = "Greedy return" if shown[0].metric == "return" else shown[0].metric
+        panels.append(Panel(name, label, {task.name: task.recorded_curves() for task in shown}, levels))
+    plot_panels(panels, "Environment steps" if script not in ("bc", "actor_critic_multilabel") else "Examples",
+                DOCS / "images" / f"{script}.png", dpi=110)
+
+
+def plot_overview(tasks: dict[str, Task]) -> None:
+    panels = [Panel(tasks[names[0]].env_id, "Greedy return",
+                    {tasks[name].script: tasks[name].recorded_curves() for name in names}) for names in OVERVIEW]
+    plot_panels(panels, "Environment steps", DOCS / "images" / "overview.png", dpi=110)
+
+
+def main() -> None:
+    tasks = read_tasks()
+    for page in PAGES:
+        page.write_text(refreshed(page), encoding="utf-8")
+    plot_comparison(read_json(RECORD), DOCS / "images")
+    plot_overview({task.name: task for task in tasks})
+    for script in dict.fromkeys(task.script for task in tasks):
+        plot_script(script, tasks)

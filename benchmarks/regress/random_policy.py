@@ -1,0 +1,23 @@
+"""The score of acting at random, to put beside a trained agent's."""
+
+import random
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..scripts import load_script
+
+
+def random_policy(agent: Any, env: Any) -> Callable[[Any, dict], Any]:
+    env.action_space.seed(random.getrandbits(32))
+    return lambda obs, info: env.action_space.sample()
+
+
+def random_score(script: Path, run: Path, episodes: int) -> dict[str, float]:
+    """The mean return and metrics, by the script's own evaluation with the run's settings."""
+    module: Any = load_script(script)
+    module.episode_policy = random_policy
+    returns, metrics = module.evaluate(None, module.saved_args(module.read_checkpoint(run), eval_episodes=episodes))
+    return {name: round(float(value), 2) for name, value in ({"return": np.mean(returns)} | metrics).items()}

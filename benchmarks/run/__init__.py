@@ -1,0 +1,1 @@
+"""Running scripts: sweeps here or on Slurm, smoke runs, and recorded demonstrations."""

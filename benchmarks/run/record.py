@@ -1,0 +1,81 @@
+"""Writing a trained agent's episodes as demonstrations."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from ..errors import HarnessError
+from ..scripts import find_script, load_script
+
+ARRAYS = ("observations", "actions", "next_observations", "terminated", "truncated")
+EPISODE_CAP = 10_000  # as in evaluation, for an environment with no time limit
+
+
+def script_of(run: Path) -> Path:
+    """The built-in script that a checkpoint names. A name from a file never chooses another path."""
+    file = run / "checkpoint.pt" if run.is_dir() else run
+    if not file.is_file():
+        raise HarnessError(f"There is no {file}. Give the path of a run folder or of a .pt file.")
+    try:
+        name = torch.load(file, map_location="cpu", weights_only=True)["script"]
+    except Exception as error:
+        raise HarnessError(f"{file} is damaged, or is not a PlainRL checkpoint.") from error
+    if not str(name).isidentifier():
+        raise HarnessError(f"{file} names no built-in script. Give yours with --script.")
+    return find_script(name)
+
+
+def play_episode(env: Any, policy: Callable[[Any, dict], Any], seed: int, cap: int) -> tuple[list[tuple], float]:
+    """The steps, each with one entry for each of ARRAYS, and the return."""
+    def stored(obs: Any) -> np.ndarray:  # a copy, as an environment may reuse its array
+        return np.array(spaces.flatten(env.observation_space, obs) if env.observation_space.shape is None else obs)
+
+    (obs, info), steps, total = env.reset(seed=seed), [], 0.0
+    for length in range(1, cap + 1):
+        before, action = stored(obs), policy(obs, info)
+        obs, reward, terminated, truncated, info = env.step(action)
+        steps.append((before, action, stored(obs), bool(terminated), bool(truncated) or length == cap))
+        total += np.asarray(reward, float).item()
+        if terminated or truncated:
+            break
+    return steps, total
+
+
+def as_arrays(episodes: Iterable[list[tuple]]) -> dict[str, Any]:
+    steps = [step for episode in episodes for step in episode]
+    return dict(zip(ARRAYS, map(np.array, zip(*steps, strict=True)), strict=True))
+
+
+def record(run: Path, episodes: int, out: Path, script: Path | None = None, seed: int = 0) -> None:
+    if out.suffix != ".npz":
+        raise HarnessError(f"--out must name an .npz file, not {out}.")
+    if out.exists():
+        raise HarnessError(f"{out} exists already. Move it, or name another file.")
+    module = load_script(script or script_of(run))
+    try:
+        checkpoint, agent = module.read_checkpoint(run), module.load_agent(run)
+        if not hasattr(module, "episode_policy"):
+            raise HarnessError(f"{run} is of a script that plays no episodes.")
+        if isinstance(agent.action_space, spaces.Dict):
+            raise HarnessError(f"{run} has several agents. Demonstrations are of one.")
+        sys.path.append(checkpoint["home"])
+        module.seed_everything(seed)
+        with module.make_env(module.saved_args(checkpoint)) as env:
+            cap = (env.spec and env.spec.max_episode_steps) or EPISODE_CAP
+            played = [play_episode(env, module.episode_policy(agent, env), seed + n, cap) for n in range(episodes)]
+    except module.UsageError as error:
+        raise HarnessError(str(error)) from error
+    arrays, returns = as_arrays(steps for steps, _ in played), [total for _, total in played]
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent) as folder:  # so that a full disk leaves no half a file
+        np.savez_compressed(Path(folder, out.name), **arrays, episode_returns=returns)
+        os.replace(Path(folder, out.name), out)
+    print(f"Wrote {len(arrays['actions']):,} steps of {episodes} greedy episodes to {out}. "
+          f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f}")

@@ -1,0 +1,27 @@
+"""Checkpoints that a release wrote open in every later version. Never regenerate those in format_1/.
+
+Each is a tiny run on its script's default task, with a time limit of 20 steps where it takes one.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from kit import ROOT, checkpoint
+
+RELEASED = sorted(ROOT.glob("tests/fixtures/format_*/*.pt"))
+
+
+def test_every_script_has_one(script):
+    assert script.name in [path.stem for path in RELEASED]
+
+
+@pytest.mark.parametrize("path", RELEASED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_it_plays_as_it_did_and_resumes(copies, path):
+    script, saved = copies(path.stem), checkpoint(path)
+    Path("run").mkdir()
+    shutil.copy(path, "run/checkpoint.pt")
+    played = float(script.cli("--play", "run").out.split()[2].rstrip("."))
+    assert played == pytest.approx(np.mean(saved["eval_returns"]), abs=0.05)
+    assert script.train(script.Args(resume="run", total_timesteps=96))["steps"] == 96

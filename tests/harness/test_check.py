@@ -1,0 +1,118 @@
+"""plainrl check: every script passes, and classic faults planted in copies are caught and named."""
+
+from pathlib import Path
+
+import pytest
+from exemptions import OWN_PROBLEM
+from kit import edited_copy, exempt, plainrl
+
+from benchmarks.check.experiments import EXPERIMENTS
+
+TD_TARGET = "rollout.reward + args.gamma * (1 - rollout.terminated) * agent.state_values(rollout.next_obs)"
+# Script, text, its faulty replacement, the experiment that fails, and words of the diagnosis.
+FAULTS = [
+    ("vpg", "-(advantage * log_prob)", "(advantage * log_prob)", "discrete-choice", "flipped"),
+    ("vpg", "reward[t] + gamma * (1 - terminated[t]) * later", "reward[t] + gamma * later", "discounting",
+     "termination is ignored"),
+    ("a2c", "(advantage * log_prob)", "(advantage.view(-1, 1) * log_prob.view(-1))", "credit", "broadcasts"),
+    ("a2c", "mse_loss(values, returns)", f"mse_loss(values, {TD_TARGET})", "fixed-targets", "flows into"),
+    ("a2c_icm", "agent.state_values(rollout.next_obs)", "values", "discounting", "does not flow back"),
+    ("a2c_icm", "rewards = rollout.reward + curiosity_reward", "rewards = curiosity_reward", "discounting",
+     "learns nothing"),
+    ("acktr", "weight -= step_size", "weight += step_size", "discrete-choice", "flipped"),
+    ("acktr", " * self.reward_scaler.scale()).item()", ").item()", "discounting", "critic's target"),
+    ("trpo", "step = direction * ", "step = -direction * ", "credit", "takes no step"),
+    ("trpo", "args.max_kl * remaining", "30 * args.max_kl", "trust-region", "not held to its KL limit"),
+    ("ppo_discrete", "next_values, rollout.terminated,", "next_values, rollout.terminated.maximum(rollout.truncated),",
+     "time-limits", "truncation is treated as termination"),
+    ("ppo_discrete", "ratio.clamp(1 - clip_coef, 1 + clip_coef)", "ratio", "trust-region", "not clipped"),
+    ("ppo_discrete", "agent.act(obs, action_mask=info.get(\"action_mask\"))", "agent.act(obs)", "action-masks",
+     "mask forbids"),
+    ("ppo_continuous", "x = self.normalizer(as_input(self, obs))", "x = as_input(self, obs)", "saved-normalizer",
+     "not used in act"),
+    ("ppo_continuous", "(1 - unit) / 2 * space.low + (1 + unit) / 2 * space.high", "unit", "continuous-choice",
+     "not scaled"),
+    ("ppo_lstm", "torch.max(steps.terminated, steps.truncated)", "steps.truncated", "forgetting", "not cleared"),
+    ("ppo_lstm", "self.cell(obs, state.chunk(2, dim=-1))", "self.cell(obs)", "memory", "forgotten"),
+    ("dqn", "target_network.load_state_dict(agent.q.state_dict())", "pass", "discounting", "frozen"),
+    ("dqn", "buffer.add(envs.step(action))", "buffer.add(envs.step(action)._replace(next_obs=envs.obs))", "time-limits",
+     "next episode's first observation"),
+    ("ddpg", "-agent.critic(state, agent.actor(state))", "agent.critic(state, agent.actor(state))",
+     "continuous-choice", "flipped"),
+    ("ddpg", "torch.where(ended, envs.obs.repeat(1, args.history), next_history)", "extend_history(history, envs.obs)",
+     "forgetting", "previous episode"),
+    ("td3", "smoothed_action(target_actor(batch.next_obs), args.policy_noise, args.noise_clip)",
+     "target_actor(batch.next_obs)", "target-smoothing", "no noise"),
+    ("td3", "polyak_update(target_critics, agent.critics, args.tau)", "pass", "discounting", "frozen"),
+    ("sac_continuous", " - log_slope.sum(dim=-1)", "", "entropy-bonus", "tanh correction"),
+    ("sac_continuous", "next_q.amin(dim=0) - alpha * next_log_prob", "next_q.amin(dim=0)", "entropy-bonus", "missing"),
+    ("naf", "reward + gamma * (1 - terminated)", "reward + (1 - terminated)", "discounting", "discount is not applied"),
+    ("naf", "return -0.5 * ((action - mean)", "return 0.5 * ((action - mean)", "continuous-choice", "flipped"),
+    ("a3c_continuous", 'shared["optimizer"], assign=True', 'shared["optimizer"]', "shared-learning", "private"),
+    ("a3c_continuous", "        agent.load_state_dict(shared.state_dict())\n", "", "shared-learning", "do not learn"),
+    ("a3c_atari", "next_memory * (1 - envs.restarted).unsqueeze(-1)", "next_memory", "forgetting", "not cleared"),
+    ("a3c_atari", 'shared["agent"], assign=True', 'shared["agent"]', "shared-learning", "not in shared memory"),
+    ("ppo_atari", "terminated | lost_life,", "restarted | lost_life,", "time-limits", "treated as termination"),
+    ("ppo_atari", "standardize(advantages)", "-standardize(advantages)", "discrete-choice", "flipped"),
+    ("ppo_distributed", "self.run.steps += self.count", "self.run.steps += 2 * self.count", "bookkeeping",
+     "miscounted"),
+    ("ppo_distributed", "returns = advantages + values", "returns = advantages", "discounting", "critic's target"),
+    ("maddpg", "q_target(batch.reward.T,", "q_target(batch.reward.sum(dim=1),", "early-exit", "the sum of the rewards"),
+    ("maddpg", "batch.terminated.T,", "batch.terminated.amax(dim=1),", "early-exit", "ends the others' returns"),
+    ("mappo", "critic(self.named(state, i))", "critic(self.named(state * (torch.arange(state.shape[-1]) < 3), i))",
+     "central-critic", "does not see the other"),
+    ("mappo", "rollout.reward / agent", "rollout.reward.flip(-1) / agent", "central-critic", "another agent's reward"),
+    ("bc", "return -log_prob.mean()", "return log_prob.mean()", "discrete-imitation", "flipped sign"),
+    ("bc", "(2 * actions.astype(float) - low - high) / np.maximum(high - low, 1e-12)", "actions",
+     "continuous-imitation", "not mapped"),
+    ("gail", "with_absorbing_state(logits, rollout.terminated, demos.terminated, args.gamma)",
+     "nn.functional.softplus(logits)", "quitting", "pays for survival"),
+    ("gail", "rollout._replace(reward=rewards)", "rollout", "discrete-imitation", "what the environment pays for"),
+    ("airl", "with_absorbing_state(logits, rollout.terminated, demos.terminated, args.gamma)",
+     "-nn.functional.softplus(-logits)", "quitting", "charges for survival"),
+    ("airl", "return self.g(self.reward_input(x, unit))", "return self.h(self.normalizer(x))", "learned-reward",
+     "not the g"),
+    ("vpg", "run.steps += len(self.envs)", "run.steps += 1", "bookkeeping", "miscounted"),
+]
+
+
+@pytest.mark.slow
+@exempt(OWN_PROBLEM)
+def test_every_script_passes(script):
+    code, out, _ = plainrl("check", script.path)
+    assert code == 0 and out.count("\nok ") >= 2, out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "old", "new", "experiment", "words"), FAULTS, ids=[f"{f[0]}-{f[4]}" for f in FAULTS])
+def test_a_planted_fault_is_diagnosed(name, old, new, experiment, words):
+    """The experiments that this one builds on run too: if one of them failed, a user would never see this diagnosis."""
+    wanted = {experiment.replace("-", "_")}
+    for step in reversed(EXPERIMENTS):
+        wanted |= {need.__name__ for need in step.needs if step.run.__name__ in wanted}
+    code, out, _ = plainrl("check", edited_copy(name, old, new), "--only", *(x.replace("_", "-") for x in wanted))
+    assert code == 1 and words in out, out
+
+
+def test_a_crash_is_located_and_what_builds_on_it_is_skipped():
+    copy = edited_copy("vpg", "later = torch.where", "later = torch.wear")
+    code, out, _ = plainrl("check", copy, "--only", "discounting", "time-limits")
+    assert code == 1 and "AttributeError at line" in out and "in rewards_to_go" in out and "skip time limits" in out
+
+
+@pytest.mark.parametrize(("source", "words"), [("def train(:", "SyntaxError"), ("x = 1", "defines no Args"),
+                                               ("Args = train = load_agent = abs", "dataclass with defaults")])
+def test_a_file_that_is_no_script(source, words):
+    Path("mine.py").write_text(source)
+    code, _, err = plainrl("check", "mine.py")
+    assert code == 2 and words in err
+
+
+def test_a_missing_copy_is_not_taken_for_the_built_in_script():
+    code, _, err = plainrl("check", "a2c.py")
+    assert code == 2 and "no file a2c.py" in err
+
+
+def test_unknown_and_unsuitable_experiments():
+    assert "no experiment luck" in plainrl("check", "vpg", "--only", "luck").err
+    assert "suits" in plainrl("check", "vpg", "--only", "memory").err

@@ -1,0 +1,115 @@
+"""The market's accounts, and that no decision sees the future."""
+
+import math
+from pathlib import Path
+
+import imageio.v3
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from kit import only, weights
+
+both = only("ppo_portfolio", "ddpg_portfolio")
+
+
+def write_prices(closes, file="prices.csv"):
+    dates = np.datetime64("2020-01-01") + np.arange(len(closes))
+    rows = [",".join(map(str, [date, *row])) for date, row in zip(dates, closes, strict=True)]
+    Path(file).write_text("\n".join([",".join(["Date", *"ABC"[:len(closes[0])]]), *rows]))
+    return {"data": file, "window": 3, "validation_fraction": 0.2, "test_fraction": 0.2}
+
+
+def random_closes(days=103):
+    return np.exp(np.random.default_rng(0).normal(0, 0.02, (days, 3)).cumsum(axis=0))
+
+
+@only("ppo_portfolio")
+def test_trades_cost_and_drift_does_not(script):
+    args = script.Args(**write_prices([[1, 1], [1, 1], [1, 1], [3, 1], [3, 1], [3, 1]]), cost=0.01)
+    market = script.Market(args, range(2, 5), 3)
+    market.reset()
+    obs, bought, *_ = market.step([0, 0.5, 0.5])
+    assert obs["weights"].tolist() == [0, 0.75, 0.25] and obs["prices"][0] == pytest.approx([1 / 3, 1 / 3, 1])
+    held, rebalanced = market.step(obs["weights"])[1], market.step([0, 0.5, 0.5])
+    assert (bought, held, rebalanced[1]) == pytest.approx((math.log(0.99 * 2), 0, math.log(1 - 0.01 * 0.5)))
+    assert rebalanced[2:4] == (False, True)
+
+
+@only("ppo_portfolio")
+def test_performance_by_hand(script):
+    assert script.performance(np.log([1.2, 0.5, 1.6]), [1, 0, 0.5], 4) == pytest.approx(
+        {"final_value": 0.96, "sharpe": 0.1 / math.sqrt(0.31) * 2, "max_drawdown": 0.5, "turnover": 0.5})
+    assert script.performance([math.log(0.9), 0], [0, 0], 252)["max_drawdown"] == pytest.approx(0.1)
+    assert script.performance([0, 0], [0, 0], 252)["sharpe"] == 0
+
+
+def test_the_order_of_the_assets_and_the_size_of_their_moves_do_not_matter(copies):
+    script = copies("ppo_portfolio")
+    scorer, prices, held = script.Scorer(4, [8]), torch.rand(3, 4) + 0.5, torch.tensor([0.1, 0.2, 0.3, 0.4])
+
+    def scores(prices, held):
+        return scorer(script.asset_features(torch.cat([prices.flatten(), held]), 3))
+
+    @given(st.permutations([1, 2, 3]), st.floats(0.5, 3))
+    def holds(order, power):
+        order = torch.tensor([0, *order])
+        torch.testing.assert_close(scores(prices[order[1:] - 1] ** power, held[order]), scores(prices, held)[order])
+
+    holds()
+
+
+@both
+def test_baselines_and_the_plot(script):
+    closes = random_closes()
+    metrics = script.tiny_run(**write_prices(closes), cost=0.0)["metrics"]
+    test = closes[-21:]
+    gains = (test[1:] / test[:-1]).mean(axis=1) - 1
+    assert metrics["buy_and_hold_final_value"] == pytest.approx((test[-1] / test[0]).mean())
+    assert metrics["buy_and_hold_turnover"] == pytest.approx(1 / 20)
+    assert metrics["uniform_final_value"] == pytest.approx(np.prod(1 + gains))
+    assert metrics["uniform_sharpe"] == pytest.approx(gains.mean() / gains.std(ddof=1) * math.sqrt(365.25))
+    assert {"final_value", "sharpe", "max_drawdown", "turnover"} < set(metrics)
+    assert imageio.v3.imread("run/wealth.png").std() > 0
+
+
+@both
+def test_changing_future_prices_changes_no_weight_and_no_earlier_decision(script):
+    def decisions(changed_from):
+        closes = random_closes()
+        closes[changed_from:] *= [1, 2, 0.5]
+        flags = write_prices(closes, f"{changed_from}.csv") | {"run_dir": str(changed_from)}
+        returns = script.tiny_run(**flags, total_timesteps=640)["eval_returns"]
+        agent, env = script.load_agent(str(changed_from)), script.make_env(script.Args(**flags))
+        obs, actions = env.reset()[0], []
+        for _ in range(40):  # days 62 to 101
+            actions.append(agent.act(obs))
+            obs = env.step(actions[-1])[0]
+        return weights(str(changed_from)), np.array(actions), returns
+
+    trained, actions, returns = decisions(103)
+    for day in (63, 90):
+        other_trained, other_actions, other_returns = decisions(day)
+        assert torch.equal(trained, other_trained) and (other_returns == returns) == (day > 82)
+        assert (actions != other_actions).any(axis=1).argmax() == day - 62
+
+
+@both
+def test_the_data_may_move_before_a_resume_but_not_change(script):
+    script.tiny_run(**write_prices(random_closes()))
+    Path("prices.csv").rename("moved.csv")
+    assert "no file" in script.cli("--resume", "run").err
+    write_prices(random_closes()[::-1], "other.csv")
+    assert "began with" in script.cli("--resume", "run", "--data", "other.csv").err
+    assert script.cli("--resume", "run", "--data", "moved.csv", "--total-timesteps", 96).code == 0
+    assert "too few rows" in script.cli(*script.words(**write_prices(random_closes(30)), run_dir="short")).err
+
+
+@only("ppo_portfolio")
+def test_the_synthetic_trend_is_there_only_with_a_signal(script):
+    for signal in (0, 0.004):
+        returns = np.diff(np.log(script.synthetic_prices(signal, 1).closes), axis=0)
+        correlation = np.corrcoef(returns[1:].ravel(), returns[:-1].ravel())[0, 1]
+        assert correlation == pytest.approx(0.95 * signal**2 / (signal**2 + 0.01**2), abs=0.02)
+    assert "is synthetic" in script.cli(*script.words()).out
