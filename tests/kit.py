@@ -21,16 +21,11 @@ from benchmarks.check.subject import SoloAgent, Subject
 from benchmarks.run.jobs import flag_words
 from benchmarks.run.local import start_script
 from benchmarks.run.record import as_arrays, play_episode
+from benchmarks.run.tiny import tiny_settings
 from benchmarks.scripts import all_scripts, copy_script, default_flags, find_script, load_script
 
 ROOT = Path(__file__).parent.parent
 ENVS = ROOT / "tests/fixtures/envs.py"
-TINY = {"total_timesteps": 64, "num_envs": 2, "num_steps": 8, "update_epochs": 2, "num_minibatches": 2,
-        "learning_starts": 16, "train_frequency": 4, "updates_per_step": 0.25, "batch_size": 8, "buffer_size": 1000,
-        "target_network_frequency": 16, "hidden_sizes": [8, 8], "lstm_size": 8, "eval_every": 0, "eval_episodes": 2,
-        "num_workers": 1, "frame_size": 36, "validate_every": 2, "discriminator_updates": 2, "board_size": 4,
-        "classifier_updates": 3, "test_fraction": 0.002, "episode_days": 5, "max_nodes": 6, "folds": 40,
-        "stop_at_flag": False}
 
 
 def only(*names):
@@ -101,7 +96,7 @@ class Script:
 
     def flags(self, env=None, options=None, **flags):
         """A tiny run on a test environment, or on the script's own problem."""
-        tiny = {name: value for name, value in TINY.items() if name in self.defaults} | {"run_dir": "run"}
+        tiny = tiny_settings(self.defaults) | {"run_dir": "run"}
         if self.name in OWN_PROBLEM:
             assert not (env or options)
             return tiny | ({"validation_fraction": 0.002} if "signal" in self.defaults else {}) | flags

@@ -13,18 +13,14 @@ from typing import Any
 import numpy as np
 
 from ..run.record import as_arrays, play_episode
+from ..run.tiny import learning_settings
 from ..scripts import default_flags, load_script
 from . import probe_envs
 from .probe_envs import Arms, Probe
 
-# A script gets those of the settings that it has flags for. They make it a plain learner with γ = 0.9.
+# These make a script a plain learner with γ = 0.9.
 PLAIN = {"gamma": 0.9, "ent_coef": 0.0, "final_ent_coef": 0.0, "curiosity_coef": 0.0, "alpha": 1e-6, "autotune": False,
-         "critic_weight_decay": 0.0, "hidden_sizes": [32, 32], "device": "cpu", "eval_every": 0,
-         "eval_episodes": 1, "num_workers": 1}
-ON_POLICY = {"num_envs": 8, "num_steps": 8, "update_epochs": 2, "num_minibatches": 1, "critic_updates": 4,
-             "discriminator_updates": 4, "batch_size": 64, "validate_every": 1, "buffer_size": 256}
-OFF_POLICY = {"num_envs": 4, "train_frequency": 1, "updates_per_step": 0.25, "learning_starts": 200, "batch_size": 64,
-              "buffer_size": 10_000, "tau": 0.2, "target_network_frequency": 16, "learning_rate": 2e-3}
+         "critic_weight_decay": 0.0, "device": "cpu"}
 PIXELS = {"learning_rate": 2e-3, "norm_obs": False}
 TEAM_ENVS = f"{__package__}.team_envs"  # by name, as it needs an extra
 
@@ -85,18 +81,18 @@ class Subject:
         return all(flag in self.flags for flag in flags)
 
     def settings(self, **wishes: Any) -> dict[str, Any]:
-        wanted = PLAIN | (OFF_POLICY if self.off_policy else ON_POLICY) | (PIXELS if self.pixels else {})
+        wanted = PLAIN | (PIXELS if self.pixels else {})
         wanted["frame_size"] = 36 if self.flags.get("frame_size", 0) > 42 else 14  # about the least that each takes
         wanted["lstm_size"] = 32 if self.flags.get("lstm_size") else 0  # where it is optional, only on request
-        return {name: value for name, value in (wanted | {"seed": self.seed} | wishes).items() if name in self.flags}
+        return learning_settings(self.flags, **wanted | {"seed": self.seed} | wishes)
 
     def run(self, env_id: str, options: dict[str, Any], updates: int, **wishes: Any) -> tuple[Any, dict, Path]:
         """Trains for some rollouts, or four times as many replay updates, and loads the agent from its files."""
         settings, folder = self.settings(**wishes), Path(tempfile.mkdtemp(dir=self.workspace))
         rollout = (settings.get("num_envs") or settings.get("batch_size", 1)) * settings.get("num_steps", 1)
         steps = settings["learning_starts"] + 4 * updates * rollout if self.off_policy else updates * rollout
-        args = self.module.Args(env_id=env_id, env_kwargs=options, run_dir=str(folder), total_timesteps=steps,
-                                **settings)
+        args = self.module.Args(env_id=env_id, env_kwargs=options, run_dir=str(folder),
+                                **settings | {"total_timesteps": steps})
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             result = self.module.train(args)
         return self.module.load_agent(folder), result, folder

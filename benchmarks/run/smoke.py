@@ -1,12 +1,11 @@
-"""A short run of each script."""
+"""A tiny run of each script, on its default task."""
 
 from pathlib import Path
 
 from ..scripts import default_flags, load_script
 from ..tasks import read_tasks
 from .jobs import Job, flag_words
-
-SHORT = {"total_timesteps": 2048, "learning_starts": 1900, "eval_every": 0, "eval_episodes": 1}
+from .tiny import tiny_settings
 
 
 def with_their_extras(scripts: list[Path]) -> list[Path]:
@@ -19,9 +18,7 @@ def with_their_extras(scripts: list[Path]) -> list[Path]:
 
 
 def smoke_job(script: Path, folder: Path) -> Job:
-    flags = default_flags(load_script(script))
-    rollout = max(flags.get("num_envs", 1) * flags.get("num_steps", 1),
-                  flags.get("validate_every", 0) * flags.get("batch_size", 0))
-    wanted = SHORT | {"total_timesteps": max(SHORT["total_timesteps"], rollout)}
-    words = [word for name in wanted if name in flags for word in flag_words(name.replace("_", "-"), str(wanted[name]))]
+    words = []
+    for name, value in tiny_settings(default_flags(load_script(script)), eval_episodes=1).items():
+        words += flag_words(name.replace("_", "-"), " ".join(map(str, value)) if type(value) is list else str(value))
     return Job(script, words, folder / script.stem)
