@@ -1,7 +1,8 @@
 # /// script
 # requires-python = ">=3.11"
 # dependencies = ["torch>=2.6", "gymnasium[classic-control]>=1.3", "tyro>=0.9.20", "tensorboard>=2.18",
-#                 "numpy>=1.26", "tqdm>=4.66", "imageio[ffmpeg]>=2.35"]
+#                 "numpy>=1.26", "tqdm>=4.66", "pydantic>=2.7", "filelock>=3.20.1",
+#                 "imageio[ffmpeg]>=2.35"]
 # ///
 """Data-parallel PPO for continuous actions, for simulators so slow that one process is not enough.
 
@@ -26,40 +27,18 @@ short. The policy acts in [-1, 1], which is mapped onto the environment's bounds
     torchrun --standalone --nproc-per-node 4 ppo_distributed.py --env-id Hopper-v5 --gamma 0.99 --run-dir runs/four
 """
 
-import atexit
-import contextlib
-import importlib.util
-import io
-import json
 import math
-import os
-import platform
-import random
-import shlex
-import signal
-import sys
-import threading
-import time
-import warnings
-import zipfile
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
-from importlib.metadata import version
+from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 import torch
-import tyro
 from gymnasium import spaces
-from gymnasium.envs.registration import EnvSpec
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, distributed, nn
-from tqdm import tqdm
 
 
 def generalized_advantages(reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor,
@@ -98,9 +77,7 @@ def gaussian_log_prob(z: Tensor, log_std: Tensor) -> Tensor:
 
 def clip_gradient(parameters: Iterable[Tensor], max_norm: float) -> None:
     """g ← g min(1, max_norm / ‖g‖), for the gradient g of all the parameters together."""
-    grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
-    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
-    torch._foreach_mul_(grads, (max_norm / (norm + 1e-6)).clamp(max=1))
+    nn.utils.clip_grad_norm_(parameters, max_norm)
 
 
 def joined(x: Tensor) -> Tensor:
@@ -122,20 +99,14 @@ def average_gradients(parameters: Iterable[Tensor]) -> None:
             grad.copy_(part.view_as(grad) / distributed.get_world_size())
 
 
-# Kinds of flag. A value outside the range is refused.
-Count = Annotated[int, "at least 1"]
-Natural = Annotated[int, "at least 0"]
-Positive = Annotated[float, "above 0"]
-NonNegative = Annotated[float, "at least 0"]
-Fraction = Annotated[float, "between 0 and 1"]
-Sizes = Annotated[Sequence[int], "at least 1"]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(kw_only=True)
-class Args:
+class Hyperparameters:
     """Trains PPO, on one machine or many, on a slow task with continuous actions."""
 
-    learning_rate: Positive = 3e-3
+    learning_rate: PositiveFloat = 3e-3
     """Adam's step size."""
     anneal_lr: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
@@ -143,69 +114,37 @@ class Args:
     """γ, the discount."""
     gae_lambda: Fraction = 0.8
     """λ: 0 trusts the critic, 1 trusts the rewards."""
-    num_envs: Count = 8
+    num_envs: PositiveInt = 8
     """N, the environments of each rank."""
-    num_steps: Count = 128
+    num_steps: PositiveInt = 128
     """T, steps of each environment in a rollout."""
-    update_epochs: Count = 8
+    update_epochs: PositiveInt = 8
     """K, passes over each rollout."""
-    num_minibatches: Count = 4
+    num_minibatches: PositiveInt = 4
     """Gradient steps in each pass."""
-    clip_coef: Positive = 0.2
+    clip_coef: PositiveFloat = 0.2
     """ε, how far the probability ratio may move from 1 and still earn credit."""
-    vf_coef: NonNegative = 0.5
+    vf_coef: NonNegativeFloat = 0.5
     """c1, the weight of the value loss. It matters little here, as the actor and the critic share no layers."""
-    ent_coef: NonNegative = 0.02
+    ent_coef: NonNegativeFloat = 0.02
     """c2, the weight of the entropy bonus."""
-    max_grad_norm: Positive = 0.5
+    max_grad_norm: PositiveFloat = 0.5
     """A network's gradient is scaled down to this length if it is longer."""
-    hidden_sizes: Sizes = (64, 64)
+    hidden_sizes: Sequence[PositiveInt] = (64, 64)
     """Layer widths of the actor, and of the critic."""
-    initial_std: Positive = 1.0
+    initial_std: PositiveFloat = 1.0
     """The policy's first standard deviation, where the action bounds are -1 and 1."""
     norm_obs: bool = True
     """Standardise observations by their running mean and variance."""
     norm_reward: bool = True
     """Divide rewards by the running standard deviation of the discounted return."""
-    action_repeat: Count = 1
+    action_repeat: PositiveInt = 1
     """Simulator steps for which an action is held. They count as one step, which pays the sum of their rewards."""
 
     env_id: str = "Pendulum-v1"
-    """A registered id, module:Id or file.py:EnvClass."""
-    env_kwargs: dict[str, Any] = field(default_factory=dict)
-    """A JSON object of arguments for the environment, max_episode_steps included."""
-    seed: Natural = 1
-    """The same seed gives the same run on a CPU."""
-    total_timesteps: Count = 100_000
+    """A registered id, module:Id, file.py:EnvClass or file.py:function."""
+    total_timesteps: PositiveInt = 100_000
     """The budget of environment steps, summed over the environments."""
-    device: str = "auto"
-    """auto, cpu, cuda, cuda:N or mps."""
-    num_threads: Count = 1
-    """CPU threads for PyTorch. More can help a run that is alone, and badly slow runs side by side."""
-    run_dir: str | None = None
-    """The folder to write; by default a new one under runs/."""
-    eval_every: Natural = 20_000
-    """Steps between greedy evaluations; 0 evaluates only at the end."""
-    eval_episodes: Count = 20
-    """Episodes in an evaluation."""
-    checkpoint_every: NonNegative = 60.0
-    """Seconds between checkpoints."""
-    stop_return: float | None = None
-    """Stop at the first evaluation whose mean return reaches this."""
-    resume: str | None = None
-    """Continue this run folder with its saved settings."""
-    play: str | None = None
-    """Evaluate this run folder or .pt file instead of training."""
-    render: bool = False
-    """With --play: show the episodes in a window."""
-    video: str | None = None
-    """With --play: write the first episode to this .gif or .mp4 file."""
-
-    def __new__(cls, **flags: Any) -> Self:
-        """Notes which flags were given: a resumed run takes the others from its checkpoint."""
-        args = super().__new__(cls)
-        vars(args)["_given"] = tuple(flags)
-        return args
 
 
 class Transitions(NamedTuple):
@@ -290,7 +229,7 @@ class RewardScaler(nn.Module):
 
 
 class Agent(nn.Module):
-    def __init__(self, args: Args, observation_space: gym.Space, action_space: Any) -> None:
+    def __init__(self, args: Hyperparameters, observation_space: gym.Space, action_space: Any) -> None:
         super().__init__()
         self.observation_space, self.action_space = observation_space, action_space
         inputs = spaces.flatdim(observation_space)
@@ -331,9 +270,9 @@ def minibatches(tensors: Sequence[Tensor], epochs: int, count: int) -> Iterator[
         yield from zip(*(tensor[order].tensor_split(count) for tensor in rows), strict=True)
 
 
-def train(args: Args) -> dict[str, Any]:
+def train(args: "Args", env: Callable | None = None, callback: Callable | None = None) -> dict[str, Any]:
     """Trains an agent and returns the contents of result.json, which is empty on all ranks but 0."""
-    rank = Rank(args)  # joins the other ranks; rank 0 alone logs, evaluates and saves. It is below the line
+    rank = Rank(args, env, callback)  # joins the other ranks; rank 0 alone logs, evaluates and saves. See below
     args = rank.args  # those of rank 0
     agent = Agent(args, rank.observation_space, rank.action_space).to(rank.device)
     agent.reward_scaler = RewardScaler(rank.count * args.num_envs, args.gamma).to(rank.device)  # it follows them all
@@ -388,173 +327,45 @@ def train(args: Args) -> dict[str, Any]:
 
 
 # ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
+# Stamped from PlainRL's algos/_support/ by `make stamp`. In a copy it is ordinary code, and yours to edit.
+
+import atexit
+import contextlib
+import copy
+import functools
+import importlib.util
+import inspect
+import io
+import json
+import os
+import random
+import re
+import shlex
+import signal
+import sys
+import threading
+import time
+import traceback
+import warnings
+import zipfile
+from collections import defaultdict, deque
+from dataclasses import asdict, field
+from importlib.machinery import PathFinder
+from importlib.metadata import version
+from pathlib import Path
+from typing import ClassVar, Self, cast, get_origin
+
+import filelock
+import tyro
+from gymnasium.envs.registration import EnvSpec
+from pydantic import JsonValue, NonNegativeInt, TypeAdapter, ValidationError
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
 
 SCRIPT = "ppo_distributed"  # written into checkpoints, so that a renamed copy still opens them
 
 
-def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
-    require_bounded_box(action_space, alternative="ppo_discrete.py")
-    steps = int(os.environ.get("WORLD_SIZE", 1)) * args.num_envs * args.num_steps
-    require(args.total_timesteps >= steps, f"--total-timesteps {args.total_timesteps} is too small for one update: "
-            f"raise it to ranks × --num-envs × --num-steps = {steps}, or lower those.")
-    require(args.num_minibatches <= args.num_envs * args.num_steps,
-            "--num-minibatches cannot exceed the steps in a rank's rollout, --num-envs × --num-steps.")
-
-
-def make_env(args: Args, **options: Any) -> gym.Env:
-    env = env_from_id(args, **options)
-    return ActionRepeat(env, args.action_repeat) if args.action_repeat > 1 else env
-
-
-def start_envs(run: "Run") -> Any:
-    """Each rank starts its own, in Rank.training."""
-
-
-def episode_policy(agent: Agent, env: gym.Env) -> Callable[[Any, dict[str, Any]], Any]:
-    return lambda obs, info: agent.act(obs)
-
-
-def require_bounded_box(space: gym.Space, alternative: str) -> None:
-    require(isinstance(space, spaces.Box),
-            f"{SCRIPT}.py needs Box actions, not {space}. For Discrete ones, use {alternative}.")
-    require(isinstance(space, spaces.Box) and space.is_bounded(),
-            f"The actions {space} need finite bounds. Give the environment's action space some.")
-
-
-def scale_to_bounds(space: spaces.Box, action: Tensor) -> np.ndarray:
-    """Maps [batch, actions] from [-1, 1] onto the environment's bounds, and clips what falls outside."""
-    unit = action.cpu().numpy().reshape(-1, *space.shape)
-    scaled = (1 - unit) / 2 * space.low + (1 + unit) / 2 * space.high
-    clipped = np.minimum(np.maximum(scaled, space.low), space.high)
-    return (clipped if space.dtype.kind == "f" else clipped.round()).astype(space.dtype)
-
-
-class ActionRepeat(gym.Wrapper):
-    def __init__(self, env: gym.Env, repeats: int) -> None:
-        super().__init__(env)
-        self.repeats = repeats
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        total = 0.0
-        for _ in range(self.repeats):
-            obs, reward, terminated, truncated, info = self.env.step(action)
-            total += np.asarray(reward, float).item()
-            if terminated or truncated:
-                break
-        return obs, total, terminated, truncated, info
-
-
-# ── Ranks
-
-
-def join_ranks() -> None:
-    """Under torchrun, joins the process group. torchrun cannot stop its ranks if it is killed, so they watch for it."""
-    def end_with_launcher(launcher: int) -> None:
-        while os.getppid() == launcher:
-            time.sleep(0.2)
-        with contextlib.suppress(OSError):
-            os.write(2, b"A rank stops, as its parent process died.\n")
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized():
-        threading.Thread(target=end_with_launcher, args=(os.getppid(),), daemon=True).start()
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
-        atexit.register(distributed.destroy_process_group)
-
-
-def from_rank_zero(value: Any) -> Any:
-    message = [value]
-    if distributed.is_initialized():
-        distributed.broadcast_object_list(message, device=torch.device("cpu"))
-    return message[0]
-
-
-class Rank:
-    """One process of the team. Rank 0 holds the `Run`, and tells the others what to do. To `Envs`, this is the run."""
-
-    def __init__(self, args: Args) -> None:
-        join_ranks()
-        team = distributed.is_initialized()
-        self.index, self.count = (distributed.get_rank(), distributed.get_world_size()) if team else (0, 1)
-        with self.watching_others():
-            self.run = run = Run(args) if self.index == 0 else None
-            flags, described_spaces = from_rank_zero(run and (asdict(run.args), run.spaces))
-        self.args = Args(**flags)
-        self.observation_space, self.action_space = (rebuild_space(*space) for space in described_spaces)
-        self.device, self.episodes, self.steps = choose_device(self.args), list[Any](), 0
-        if team and self.device == torch.device("cuda"):
-            self.device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-            torch.cuda.set_device(self.device)
-        if run:
-            run.device = self.device
-
-    @contextlib.contextmanager
-    def watching_others(self) -> Iterator[None]:
-        """A rank that ends closes its connections, so the next message to it fails."""
-        try:
-            yield
-        except RuntimeError as error:
-            if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
-                raise
-            if (run := getattr(self, "run", None)) and hasattr(run, "saved_at"):
-                run.obey_signals()
-                run.save()
-            raise ChildProcessError(f"Rank {self.index} stops, as another rank has ended. If a run was started, "
-                                    "continue it with --resume.") from error
-
-    @contextlib.contextmanager
-    def training(self, agent: Agent, optimizer: torch.optim.Optimizer) -> Iterator["Envs"]:
-        self.agent, run = agent, self.run
-        with contextlib.ExitStack() as self.cleanup:
-            if run:
-                self.cleanup.enter_context(run.training(agent, optimizer=optimizer))
-            self.cleanup.enter_context(self.watching_others())
-            state = io.BytesIO()  # as bytes, so that the tensors leave rank 0's GPU
-            torch.save((agent.state_dict(), optimizer.state_dict()), state)
-            state, seed, self.steps = from_rank_zero(run and (state, hash(random.getstate()[1]) % 2**32, run.steps))
-            if not run:
-                weights, moments = torch.load(io.BytesIO(state.getvalue()), map_location="cpu", weights_only=True)
-                agent.load_state_dict(weights)
-                optimizer.load_state_dict(moments)
-                torch.set_num_threads(self.args.num_threads)
-                seed_everything(seed + self.index)  # equal weights, but different experience
-            began, envs = time.monotonic(), Envs(self, make_env)
-            if distributed.is_initialized():
-                distributed.barrier()
-            if run:
-                run.started_at += time.monotonic() - began  # the clock starts once every rank has its simulators
-            yield envs
-
-    def continues(self) -> bool:
-        run, steps = self.run, self.count * self.args.num_envs * self.args.num_steps
-        goes_on, self.steps = from_rank_zero(run and (run.continues(steps), run.steps))
-        return goes_on
-
-    def log(self, losses: dict[str, Tensor]) -> None:
-        """Ends an update. The log gets all ranks' episodes, and rank 0's losses."""
-        everyones = [self.episodes] * self.count
-        if distributed.is_initialized():
-            distributed.all_gather_object(everyones, self.episodes)
-        self.episodes = []
-        if self.run:
-            self.run.steps += self.count * self.args.num_envs * self.args.num_steps
-            for episodes in everyones:
-                for episode in episodes:
-                    self.run.log_episode(*episode)
-            self.run.log(losses)
-
-    def log_episode(self, *episode: Any) -> None:
-        self.episodes.append(episode)
-
-    def obey_signals(self, patience: float) -> None:
-        """The other ranks have nothing to save, so a signal just ends them."""
-        if self.run:
-            self.run.obey_signals(patience)
-
-
-# ── Environments
-
-
+# ── Refusals
 class UsageError(ValueError):
     """A mistake that the user can mend. The command line prints it without a traceback."""
 
@@ -565,164 +376,140 @@ def require(condition: object, complaint: str) -> None:
 
 
 def require_finite(name: str, values: Any, step: int) -> None:
-    if 0 in np.isfinite(values).tobytes():  # as `not all()`, and several times quicker on small arrays
+    if not np.isfinite(values).all():
         raise FloatingPointError(f"The {name} is not finite at step {step}.")
 
 
-def import_file(file: Path) -> Any:
-    """Imports a file once for each edit of it."""
-    name = f"{file.stem}_{file.stat().st_ino}_{file.stat().st_mtime_ns}"
-    if name not in sys.modules:
-        spec: Any = importlib.util.spec_from_file_location(name, file)
-        sys.path.append(str(file.parent))  # for its own imports
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[name])
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
-
-
-def env_from_id(args: Args, **options: Any) -> gym.Env:
-    """Makes a registered id, module:Id, file.py:EnvClass, or an environment class defined in this script."""
-    file, _, name = args.env_id.rpartition(":")
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # for module:Id
+def require_memory(size: int, flags: str = "--buffer-size") -> None:
+    complaint = f"This run needs at least {size / 1e9:,.1f} GB of memory, which it cannot have. Lower {flags}."
+    require(not hasattr(os, "sysconf") or size < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), complaint)
     try:
-        if not file.endswith(".py") and args.env_id not in globals():
-            return gym.make(args.env_id, **args.env_kwargs | options)
-        env_class = getattr(import_file(Path(file).resolve()), name) if file else globals()[name]
-        require(isinstance(env_class, type) and issubclass(env_class, gym.Env), f"{name} is no gymnasium.Env class.")
-        spec = EnvSpec(name, env_class, max_episode_steps=getattr(env_class, "max_episode_steps", None))
-        return gym.make(spec, **args.env_kwargs | options)
-    except Exception as error:
-        hint = ' For Atari: pip install ale-py, and use "ale_py:ALE/...".' if args.env_id.startswith("ALE/") else ""
-        raise UsageError(f"Cannot make --env-id {args.env_id}: {type(error).__name__}: {error}{hint}") from error
+        np.empty(size, np.uint8)  # touches no page, but meets a limit such as `ulimit -v`
+    except MemoryError:
+        raise UsageError(complaint) from None
 
 
-def holds_pixels(space: gym.Space) -> bool:
-    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.min() == 255
+def as_number(name: str, value: Any) -> Any:
+    if isinstance(value, (float, int, np.number, np.bool_)):
+        return value
+    require(np.size(value) == 1 and np.asarray(value).dtype.kind in "biuf", f"{name} must be a number, not {value!r}.")
+    return np.asarray(value).item()
 
 
-def flatten_observations(space: gym.Space, batch: Sequence[Any]) -> np.ndarray:
-    """Copies observations into float32 [batch, features]. Discrete parts become one-hot, pixels 0 to 1."""
-    if isinstance(space, spaces.Box):
-        rows = np.array(batch, np.float32).reshape(len(batch), -1)
-        if rows.shape[1] != space.low.size:
-            raise UsageError(f"An observation has shape {np.shape(batch[0])}, but its space has {space.shape}.")
-        return rows / 255 if holds_pixels(space) else rows
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        return np.hstack([flatten_observations(part, [obs[key] for obs in batch]) for key, part in parts])
-    return np.array([spaces.flatten(space, obs) for obs in batch], np.float32)
-
-
-def as_input(agent: Agent, obs: Any) -> Tensor:
-    """One observation, as the environment gives it, to [1, features] on the agent's device."""
-    return torch.from_numpy(flatten_observations(agent.observation_space, [obs])).to(next(agent.parameters()).device)
-
-
-class Envs:
-    """The training environments, stepped together and reset as they end. `obs` and `infos` are the current ones."""
-
-    def __init__(self, run: Any, make: Callable[[Args], Any]) -> None:
-        envs = [run.cleanup.enter_context(contextlib.closing(make(run.args))) for _ in range(run.args.num_envs)]
-        self.run, self.envs = run, envs
-        self.returns, self.lengths = np.zeros(len(envs)), np.zeros(len(envs), int)
-        obs, infos = zip(*[env.reset(seed=random.getrandbits(32)) for env in envs], strict=True)
-        self.obs, self.infos = self.observe(obs), list(infos)
-
-    def observe(self, batch: Sequence[Any]) -> Tensor:
-        obs = flatten_observations(self.run.observation_space, batch)
-        require_finite("observation", obs, self.run.steps)
-        return torch.from_numpy(obs).to(self.run.device)
-
-    def step(self, action: Tensor) -> Transitions:
-        run, obs = self.run, self.obs
-        run.obey_signals(patience=2.0)
-        if action.is_floating_point():
-            require_finite("policy's action", action.cpu().numpy(), run.steps)
-        results = [env.step(a) for env, a in zip(self.envs, run.agent.env_actions(action), strict=True)]
-        observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        run.steps += len(self.envs)
-        reward = np.array(rewards, np.float64).reshape(len(self.envs))
-        outcome = np.array([reward, terminated, truncated], np.float32)
-        require_finite("reward", outcome, run.steps)
-        next_obs = self.observe(observations)
-        self.obs, self.infos = next_obs, list(infos)
-        self.returns += reward
-        self.lengths += 1
-        for i, env in enumerate(self.envs):
-            if terminated[i] or truncated[i]:
-                run.log_episode(self.returns[i], self.lengths[i], infos[i].get("episode_metrics", {}))
-                self.obs, (first_obs, self.infos[i]) = self.obs.clone(), env.reset()  # next_obs keeps the last one
-                self.obs[i], self.returns[i], self.lengths[i] = self.observe([first_obs])[0], 0, 0
-        paid, *end_flags = torch.from_numpy(outcome).to(run.device).unbind()
-        return Transitions(obs, action, paid, next_obs, *end_flags)
-
-
-# ── Flags
-
-FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
-              "checkpoint_every", "stop_return", "resume", "data", "test_data")  # these may change on --resume
-
-
-def plain(value: Any) -> Any:
-    """A flag's value as JSON and a checkpoint can hold it."""
-    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {key: plain(item) for key, item in value.items()}
+def plain(value: Any, name: str, as_json: bool = False) -> Any:
+    """The value in a form that loads without pickle."""
+    if isinstance(value, dict):
+        converted = copy.copy(value) if hasattr(value, "_metadata") else {}  # a state dict has its modules' versions
+        converted.update({plain(key, name): plain(item, f"{name}[{key!r}]", as_json) for key, item in value.items()})
+        return converted
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    value = str(value) if isinstance(value, Path) else value.tolist() if hasattr(value, "tolist") else value
-    require(isinstance(value, str | int | float | list | None), f"Flags must be JSON values, and {value!r} is not.")
+        return (list if as_json or isinstance(value, list) else tuple)(plain(item, name, as_json) for item in value)
+    if not as_json and (torch.is_tensor(value) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")):
+        return value if torch.is_tensor(value) else torch.from_numpy(value.copy())
+    if isinstance(value, np.ndarray | np.generic | Tensor | Path):
+        return str(value) if isinstance(value, Path) else plain(value.tolist(), name, as_json)
+    require(type(value) in (type(None), bool, int, float, str), f"{name} cannot be saved: it is a {type(value)}.")
     return value
 
 
-def plain_flags(args: Args) -> dict[str, Any]:
-    return {name: plain(json.loads(value) if name == "env_kwargs" and isinstance(value, str) else value)
-            for name, value in asdict(args).items()}
+# ── Flags
+LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "seed": 2**62, "stop_return": math.inf}
+FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
+              "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data")  # may change on --resume
 
 
-def checked(args: Args) -> Args:
-    """A copy of the flags with each in its range, and 1e6 a whole number."""
-    flags = plain_flags(args)
-    for flag in fields(args):
-        name, value = "--" + flag.name.replace("_", "-"), flags[flag.name]
-        for rule in getattr(flag.type, "__metadata__", ()):
-            x = np.array(value, float)
-            obeys = {"at least 1": x >= 1, "at least 0": x >= 0, "above 0": x > 0,
-                     "between 0 and 1": (x >= 0) & (x <= 1)}
-            require(np.all(obeys[rule] & np.isfinite(x)), f"{name} must be {rule}, not {value}.")
-            if flag.type in (Count, Natural, Sizes):
-                require(np.all((x % 1 == 0) & (x < 2**62)), f"{name} must be a whole number below 2^62, not {value}.")
-                flags[flag.name] = np.array(value, int).tolist()
-    require(isinstance(flags.get("env_kwargs", {}), dict), '--env-kwargs must be a JSON object, such as \'{"g": 9}\'.')
-    return Args(**flags)
+@dataclass(kw_only=True)
+class Args(Hyperparameters):
+    env_kwargs: dict[str, JsonValue] = field(default_factory=dict)
+    """A JSON object of arguments for the environment, max_episode_steps included."""
+    seed: NonNegativeInt = 1
+    """The same seed gives the same run on a CPU."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    num_threads: PositiveInt = 1
+    """CPU threads for PyTorch. More can help a run that is alone, and badly slow runs side by side."""
+    run_dir: str | None = None
+    """The folder to write; by default a new one under runs/."""
+    eval_every: NonNegativeInt = 20_000
+    """Steps between evaluations; 0 evaluates only at the end."""
+    eval_episodes: NonNegativeInt = 20
+    """Episodes in an evaluation; 0 never evaluates, and opens no environment for it."""
+    eval_greedy: bool = True
+    """Take the best action in evaluation and --play, and not a sampled one."""
+    checkpoint_every: NonNegativeFloat = 60.0
+    """Seconds between checkpoints."""
+    stop_return: float | None = None
+    """Stop once an evaluation's mean return reaches this or, with no evaluation, that of 100 training episodes."""
+    init_from: str | None = None
+    """Start a new run from the agent of this run folder or .pt file."""
+    resume: str | None = None
+    """Continue this run folder with its saved settings."""
+    play: str | None = None
+    """Evaluate this run folder or .pt file instead of training."""
+    render: bool = False
+    """With --play: show the episodes in a window."""
+    video: str | None = None
+    """With --play: write the first episode to this .gif or .mp4 file."""
+
+    factory: ClassVar[Any] = None  # the `env` that `train` was given
+    former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
+    home: ClassVar[Any] = None  # where the run began, if env_id is a checkpoint's word and not the user's
+
+    def __new__(cls, **flags: Any) -> Self:
+        """Notes which flags were given: a resumed run takes the others from its checkpoint."""
+        args = super().__new__(cls)
+        vars(args)["given"] = tuple(flags)
+        return args
 
 
-def saved_args(checkpoint: dict[str, Any], **changes: Any) -> Args:
-    known = {flag.name for flag in fields(Args)}
-    flags = {name: value for name, value in checkpoint["args"].items() if name in known}
-    file = Path(checkpoint["home"], flags.get("env_id", "").rpartition(":")[0])
-    if file.is_file() and checkpoint["home"] != os.getcwd():  # the run's own file, not a namesake in this folder
-        flags["env_id"] = f"{file}:{flags['env_id'].rpartition(':')[2]}"
-    return Args(**flags | changes)
+def as_flag(name: Any) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def checked(flags: dict[str, Any]) -> Args:
+    """The flags as JSON values, with each in its range, and 1e6 a whole number."""
+    flags = {name: json.loads(value) if name == "env_kwargs" and isinstance(value, str)
+             else plain(value, as_flag(name), as_json=True) for name, value in flags.items()}
+    for name, value in flags.items():
+        limit = LIMITS.get(name, 1e300)
+        require(not isinstance(value, int | float) or abs(value) <= limit,
+                f"{as_flag(name)} must be a number of at most {limit:,}, not {value}.")
+    try:
+        return TypeAdapter(Args).validate_python(flags)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UsageError(f"{as_flag(problem['loc'][0])} cannot be {problem['input']!r}: {problem['msg']}.") from None
+
+
+def given_flags(args: Args) -> dict[str, Any]:
+    return {name: value for name, value in asdict(checked(asdict(args))).items()
+            if name in vars(args)["given"] or getattr(args, name) != getattr(Args(), name)}
+
+
+def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
+    """A checkpoint's settings, under the flags that the user gave. It has no say in what is written, or where."""
+    saved = Args.former | {name: value for name, value in checkpoint["args"].items()
+                           if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
+    if "env_kwargs" in given and given.get("env_id") in (None, saved.get("env_id")):
+        given["env_kwargs"] = saved["env_kwargs"] | given["env_kwargs"]
+    args = checked(saved | given)
+    vars(args)["home"] = None if "env_id" in given else str(checkpoint["home"])
+    return args
 
 
 def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
     """The saved settings, with the changes that resuming allows."""
-    defaults, saved = plain_flags(Args()), plain_flags(saved_args(checkpoint))
-    given = {name: value for name, value in plain_flags(args).items()
-             if name in vars(args)["_given"] or value != defaults[name]}
-    for name, value in given.items():
-        require(name in FREE_FLAGS or value == saved[name], f"--{name.replace('_', '-')} cannot change from "
-                f"{saved[name]} to {value} on --resume. Leave it out, or start a new run.")
-    require(Path(args.run_dir or args.resume or "").resolve() == Path(args.resume or "").resolve(),
+    require(os.path.realpath(args.run_dir or str(args.resume)) == os.path.realpath(str(args.resume)),
             "--resume continues in the same folder. Leave out --run-dir, or copy the folder first.")
-    require(given.get("total_timesteps", math.inf) >= checkpoint["steps"],
+    args = saved_args(checkpoint, **given_flags(args) | {"run_dir": args.resume})
+    for name, old in asdict(saved_args(checkpoint)).items():
+        new = getattr(args, name)
+        moved = name == "env_id" and (old.startswith("<") or (".py:" in old and Path(old).name == Path(new).name))
+        require(new == old or moved or name in FREE_FLAGS,
+                f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
+    require(args.total_timesteps >= checkpoint["steps"],
             f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
-    return saved_args(checkpoint, **given | {"run_dir": args.resume})
+    return args
 
 
 def choose_device(args: Args) -> torch.device:
@@ -734,39 +521,28 @@ def choose_device(args: Args) -> torch.device:
     return torch.device(args.device)
 
 
-# ── Checkpoints
+def require_room(args: Args, inputs: int) -> None:
+    """Lower bounds: a weight has a gradient and two moments, and a row of a batch has its activations."""
+    require_memory(16 * sum(m * n for m, n in pairwise(args.hidden_sizes)), "--hidden-sizes")
+    rows = max(vars(args).get("batch_size", 1), vars(args).get("num_envs", 1) * vars(args).get("num_steps", 1))
+    require_memory(rows * (inputs + 4 * sum(args.hidden_sizes)), "--num-envs, --num-steps or --batch-size")
 
 
-def write_atomically(path: Path, content: dict[str, Any]) -> None:
-    """Replaces a .json or .pt file in one step, so that a crash or a full disk leaves the old one whole."""
-    partial = path.with_suffix(".partial")
-    try:
-        with partial.open("wb") as file:
-            if path.suffix == ".json":
-                file.write(json.dumps(content, indent=2).encode())
-            else:
-                torch.save(content, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
-        partial.unlink(missing_ok=True)
-        raise OSError(f"Cannot write {path}: {error.__context__ or error}. Any earlier one is whole.") from error
+# ── Spaces
+def require_actions(space: gym.Space, *kinds: type) -> None:
+    remedies = {spaces.Box: "Use ppo_continuous.py", spaces.Discrete: "Use ppo_discrete.py",
+                spaces.MultiDiscrete: "Use ppo_discrete.py"}
+    wrap = "Give --env-id file.py:function, where gymnasium.wrappers.TransformAction makes them"
+    require(isinstance(space, kinds), f"{SCRIPT}.py needs {' or '.join(kind.__name__ for kind in kinds)} actions, "
+            f"not {space}. {remedies.get(type(space), wrap + ' so')}.")
+    require(not isinstance(space, spaces.Box) or np.abs([space.low, space.high], dtype=float).max() < 1e18,
+            f"The actions {space} need finite bounds, of the size of a useful action. {wrap} a narrower Box.")
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    file = Path(path, "checkpoint.pt") if Path(path).is_dir() else Path(path)
-    require(file.is_file(), f"There is no {file}. Give the path of a run folder.")
-    try:
-        with zipfile.ZipFile(file) as archive:
-            require(archive.testzip() is None, "A checksum is wrong.")  # torch.load would not notice
-        checkpoint = torch.load(file, map_location="cpu", weights_only=True)
-        script, file_format = checkpoint["script"], checkpoint["format"]
-    except Exception as error:
-        raise UsageError(f"{file} is damaged, or is not a PlainRL checkpoint. Use another copy of it.") from error
-    require(script == SCRIPT, f"{file} was written by {script}.py. Open it with that script.")
-    require(file_format == 1, f"{file} has format {file_format}, and this script reads format 1. Use a newer script.")
-    return checkpoint
+def require_same_spaces(agent_spaces: Sequence[gym.Space], env: Any) -> None:
+    for known, met in zip(agent_spaces, (env.observation_space, env.action_space), strict=True):
+        same_key_order = re.findall(r"\S+: ", str(known)) == re.findall(r"\S+: ", str(met))  # == ignores it
+        require(known == met and same_key_order, f"The environment has other spaces than the run: {met}, not {known}.")
 
 
 def describe_space(space: gym.Space) -> tuple[str, dict[str, Any]]:
@@ -785,30 +561,194 @@ def rebuild_space(kind: str, parts: dict[str, Any]) -> Any:
     if kind in ("Dict", "Tuple"):
         built = {key: rebuild_space(*part) for key, part in parts.items()}
         return spaces.Dict(list(built.items())) if kind == "Dict" else spaces.Tuple(built.values())
-    if kind == "MultiBinary":
-        return spaces.MultiBinary(parts["n"].tolist())
-    space_class = {"Box": spaces.Box, "Discrete": spaces.Discrete, "MultiDiscrete": spaces.MultiDiscrete}[kind]
-    arrays = {name: part.numpy()[()] for name, part in parts.items()}  # [()] turns a 0-d array into a number
-    shape = {"shape": arrays["low"].shape} if kind == "Box" else {}
-    return space_class(**arrays, **shape, dtype=next(iter(arrays.values())).dtype)
+    first, *rest = (part.numpy()[()] for part in parts.values())  # [()] turns a 0-d array into a number
+    if kind in ("Box", "MultiBinary"):
+        return spaces.Box(first, rest[0], first.shape, first.dtype) if rest else spaces.MultiBinary(first.tolist())
+    return (spaces.Discrete if kind == "Discrete" else spaces.MultiDiscrete)(first, start=rest[0], dtype=first.dtype)
+
+
+def holds_pixels(space: gym.Space) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.min() == 255
+
+
+def flatten_observations(space: Any, batch: Sequence[Any]) -> np.ndarray:
+    """Copies observations into float32 [batch, features]. Discrete parts become one-hot, pixels 0 to 1."""
+    try:
+        if space.shape is None:
+            parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+            return np.hstack([flatten_observations(part, [obs[key] for obs in batch]) for key, part in parts])
+        rows = np.array(batch, np.float32)
+    except (TypeError, ValueError, LookupError) as error:
+        raise UsageError(f"The observation {batch[0]!r:.100} does not fit its space, {space}: {error!r}") from None
+    if rows.shape[1:] != space.shape:
+        raise UsageError(f"An observation has shape {rows.shape[1:]}, but its space has {space.shape}.")
+    rows = rows.reshape(len(batch), -1)
+    if isinstance(space, spaces.Box):
+        return rows / 255 if holds_pixels(space) else rows
+    count = 2 if isinstance(space, spaces.MultiBinary) else space.nvec.ravel() if space.shape else space.n
+    index = rows - np.ravel(getattr(space, "start", 0))
+    if (outside := (index % 1 != 0) | (index < 0) | (index >= count)).any():
+        raise UsageError(f"An observation holds {rows[outside][0]:g}, which is outside its space, {space}.")
+    return np.array([spaces.flatten(space, row.reshape(space.shape)) for row in rows.astype(int)], np.float32)
+
+
+def as_input(agent: Agent, obs: Any) -> Tensor:
+    """One observation, as the environment gives it, to [1, features] on the agent's device."""
+    row = flatten_observations(agent.observation_space, [obs])
+    require(np.isfinite(row).all(), "The observation is not finite.")
+    return torch.from_numpy(row).to(next(agent.parameters()).device)
+
+
+def scale_to_bounds(space: spaces.Box, action: Tensor) -> np.ndarray:
+    """Maps [batch, actions] from [-1, 1] onto the environment's bounds, and clips what falls outside."""
+    unit = action.cpu().numpy().reshape(-1, *space.shape)
+    scaled = (1 - unit) / 2 * space.low + (1 + unit) / 2 * space.high
+    clipped = np.minimum(np.maximum(scaled, space.low), space.high)
+    return (clipped if space.dtype.kind == "f" else clipped.round()).astype(space.dtype)
+
+
+# ── Environments
+@functools.cache
+def import_file(file: Path, edited_at: int) -> Any:
+    spec: Any = importlib.util.spec_from_file_location(f"{file.stem}_{file.stat().st_ino}_{edited_at}", file)
+    sys.path += [str(file.parent), os.getcwd()]  # for its own imports
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+    return sys.modules[spec.name]
+
+
+def find_maker(args: Args, module: str, kinds: Any) -> Any:
+    """The class or function that makes the environment. None leaves the id to a registry, with `module` importable."""
+    require(args.factory or args.env_id[:1] != "<", f"{args.env_id} came from Python. Give env= again, or --env-id.")
+    folders, package = [Path(args.home or ""), Path()], module.partition(".")[0]
+    if args.factory or not (module.endswith(".py") or args.env_id in globals()):
+        if package.isidentifier() and not importlib.util.find_spec(package):
+            sys.path += [str(folder.resolve()) for folder in folders if PathFinder.find_spec(package, [str(folder)])]
+        return args.factory
+    file = next((folder / module for folder in folders if (folder / module).is_file()), None)
+    names = vars(import_file(file.resolve(), file.stat().st_mtime_ns)) if file else {} if module else globals()
+    maker = names.get(args.env_id.rpartition(":")[2])
+    require(callable(maker), f"Cannot make --env-id {args.env_id}: there is no such file, class or function.")
+    require(args.home is None or (isinstance(maker, type) and issubclass(maker, kinds)), "A function that only a "
+            f"checkpoint names is not called. If you trust it, give --env-id {args.env_id} again.")
+    return maker
+
+
+@contextlib.contextmanager
+def naming_mistakes(args: Args) -> Iterator[None]:
+    """A wrong id or argument and a missing package get one line. A fault in the environment keeps its traceback."""
+    try:
+        yield
+    except (ImportError, gym.error.Error, TypeError) as error:
+        if isinstance(error, TypeError) and not re.search("unexpected keyword|required .* argument", str(error)):
+            raise
+        raise UsageError(f"Cannot make --env-id {args.env_id}: {type(error).__name__}: {error}") from error
+
+
+def env_from_id(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
+    """Makes a registered id, module:Id, a class or function from a file or from this script, or `train`'s env."""
+    options = args.env_kwargs | options
+    with naming_mistakes(args):
+        maker = find_maker(args, args.env_id.rpartition(":")[0], kinds)
+        if maker is None or (isinstance(maker, type) and issubclass(maker, gym.Env)):
+            spec = EnvSpec("Own", cast(Any, maker), max_episode_steps=getattr(maker, "max_episode_steps", None))
+            return gym.make(spec if maker else args.env_id, **options)
+        own_limit = "max_episode_steps" in inspect.signature(maker).parameters
+        limit, env = None if own_limit else options.pop("max_episode_steps", None), maker(**options)
+    require(isinstance(env, gym.Env if limit else kinds), f"{args.env_id} gave {env!r}, where a gymnasium.Env is "
+            "needed. A VectorEnv sets its own time limit, and suits ppo_discrete, ppo_continuous and sac_continuous.")
+    return gym.wrappers.TimeLimit(env, limit) if limit else env
+
+
+def open_envs(run: Any, count: int) -> list[Any]:
+    """Fills run.envs up to `count`. A spare one shows, before any training, that evaluation can have its own."""
+    args, envs, spare = run.args, run.envs, hasattr(run, "evaluate") and run.args.eval_episodes > 0
+    try:
+        envs.extend(make_env(args) for _ in range(len(envs), count + spare))
+    except Exception as error:
+        raise UsageError(f"Another instance of {args.env_id} did not open: {error!r}. If it opens only once, give "
+                         "--num-envs 1 --eval-episodes 0.") from error
+    require(len({id(env.unwrapped) for env in envs}) == len(envs), f"{args.env_id} hands out the same object twice. "
+            "Make a new environment in each call, or give --num-envs 1 --eval-episodes 0.")
+    close_envs(envs, keep=count)
+    return envs
+
+
+def close_envs(envs: list[Any], keep: int = 0) -> None:
+    while len(envs) > keep:
+        envs.pop().close()
+
+
+def reset_with_seed(env: Any, seed: int) -> Any:
+    """Seeds the spaces too, as an environment may sample them."""
+    for layer in (env, getattr(env, "unwrapped", None)):
+        for offset, name in enumerate(("observation_space", "action_space"), start=1):
+            if isinstance(space := getattr(layer, name, None), gym.Space):
+                space.seed(seed + offset)
+    return env.reset(seed=seed)
+
+
+# ── Checkpoints
+load_tensors = functools.partial(torch.load, map_location="cpu", weights_only=True)
+
+
+def write_atomically(path: Path, content: dict[str, Any]) -> None:
+    """Replaces a .json or .pt file in one step, so that a crash or a full disk leaves the old one whole."""
+    partial, content = path.with_suffix(".partial"), plain(content, path.stem)
+    try:
+        partial.unlink(missing_ok=True)  # it may be a link
+        with partial.open("xb") as file:
+            file.write(json.dumps(content, indent=2).encode()) if path.suffix == ".json" else torch.save(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+        for _ in range(100):  # Windows refuses while a reader has the file open
+            with contextlib.suppress(PermissionError):
+                return os.replace(partial, path)
+            time.sleep(0.1)
+        os.replace(partial, path)
+    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
+        partial.unlink(missing_ok=True)
+        raise OSError(f"Cannot write {path}: {error.__context__ or error}. Any earlier one is whole.") from error
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    file = Path(path, "checkpoint.pt") if Path(path).is_dir() else Path(path)
+    require(file.is_file(), f"There is no {file}. Give the path of a run that has saved one, or start a new run.")
+    try:
+        with zipfile.ZipFile(file) as archive:
+            require(archive.testzip() is None, "A checksum is wrong.")  # torch.load would not notice
+        checkpoint = load_tensors(file)
+        script, file_format = checkpoint["script"], checkpoint["format"]
+    except Exception as error:
+        raise UsageError(f"{file} is damaged, or is not a PlainRL checkpoint. Use another copy of it.") from error
+    require(script == SCRIPT, f"{file} was written by {script}.py. Open it with that script.")
+    require(file_format == 1, f"{file} has format {file_format}, and this script reads format 1. Use a newer script.")
+    return checkpoint
 
 
 def restore(part: Any, state: dict[str, Any]) -> None:
     try:
         part.load_state_dict(state)
-    except UsageError:
-        raise
     except (RuntimeError, ValueError, KeyError) as error:
-        raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Open it with the script and the "
-                         f"environment that wrote it. {' '.join(str(error).split())[:200]}") from error
+        raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Open it with the script, the sizes "
+                         f"and the data that wrote it. {' '.join(str(error).split())[:200]}") from error
+
+
+def warm_start(agent: Agent, weights: dict[str, Any], parts: dict[str, Any]) -> None:
+    """Gives the agent saved weights. A part that was a copy of one of its modules, as a target is, stays one."""
+    copies = [(part, module) for part in parts.values() for module in agent.modules() if type(part) is type(module)
+              and [x.sum() for x in part.parameters()] == [x.sum() for x in module.parameters()]]
+    restore(agent, weights)
+    for part, module in copies:
+        part.load_state_dict(module.state_dict())
 
 
 def load_agent(path: str | Path) -> Agent:
-    """The agent of a run folder (its latest checkpoint) or of a .pt file, on the CPU."""
+    """The agent of a run folder (its latest checkpoint) or of a .pt file, on the CPU and in eval() mode."""
     checkpoint = read_checkpoint(path)
     agent = Agent(saved_args(checkpoint), *(rebuild_space(*space) for space in checkpoint["spaces"]))
     restore(agent, checkpoint["agent"])
-    return agent
+    return agent.eval()
 
 
 def seed_everything(seed: int) -> None:
@@ -832,302 +772,532 @@ def set_random_states(states: dict[str, Any], device: torch.device) -> None:
         torch.get_device_module(device).set_rng_state(states[device.type], device)
 
 
-# ── The run
-
-
-class Run:
-    """All that surrounds the learning: flags, the run folder, logs, evaluation, checkpoints and signals."""
-
-    def __init__(self, args: Args) -> None:
-        require(not (args.play or args.render or args.video), "--render and --video go with --play, not with training.")
-        self.saved = read_checkpoint(args.resume) if args.resume else {}
-        if self.saved:
-            require(Path(args.resume or "").is_dir(), f"--resume takes a run folder, not the file {args.resume}.")
-            args = resumed_args(args, self.saved)
-            sys.path.append(self.saved["home"])  # for module:Id
-        self.args = args = checked(args)
-        self.device, self.file = choose_device(args), Path(globals().get("__file__", f"{SCRIPT}.py"))
-        self.folder = Path(args.run_dir or f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}")
-        taken = any((self.folder / name).exists() for name in ("config.json", "checkpoint.pt", "best.pt"))
-        require(self.saved or not taken,
-                f"{self.folder} holds a run already. Choose another --run-dir, or continue it with --resume.")
-        seed_everything(args.seed)
-        with make_env(args) as env:
-            self.observation_space, self.action_space = env.observation_space, env.action_space
-        check_setup(args, self.observation_space, self.action_space)
-        self.spaces = [describe_space(self.observation_space), describe_space(self.action_space)]
-        self.steps: int = self.saved.get("steps", 0)
-        self.eval_step: int = self.saved.get("eval_step", 0)
-        self.eval_returns, self.metrics = self.saved.get("eval_returns", []), self.saved.get("metrics", {})
-        best = self.folder / "best.pt"
-        self.best_return = read_checkpoint(best)["eval_return"] if self.saved and best.exists() else -math.inf
-        self.recent_returns: deque[float] = deque(maxlen=20)
-        self.next_log_step = self.stop_signal = 0
-        self.previous_threads = torch.get_num_threads()
-        torch.set_num_threads(args.num_threads)
-
-    @contextlib.contextmanager
-    def training(self, agent: Agent, **parts: Any) -> Iterator[Any]:
-        """Surrounds the loop. The agent and `parts` (anything with a state_dict) are saved, and restored on resume."""
-        args, self.agent, self.parts = self.args, agent, {"agent": agent, **parts}
-        with contextlib.ExitStack() as cleanup:
-            self.cleanup = cleanup
-            cleanup.callback(torch.set_num_threads, self.previous_threads)
-            if self.saved:
-                for name, part in self.parts.items():
-                    restore(part, self.saved.pop(name, {}))
-                set_random_states(self.saved["random_states"], self.device)
-            envs = start_envs(self)
-            for number in (signal.SIGINT, signal.SIGTERM):
-                with contextlib.suppress(ValueError):  # only the main thread can catch signals
-                    cleanup.callback(signal.signal, number, signal.signal(number, self.note_signal))
-            self.open_folder(cleanup)
-            self.events = cleanup.enter_context((self.folder / f"events.out.tfevents.{time.time_ns()}").open("wb"))
-            self.write_event(file_version="brain.Event:2")
-            self.write_event(step=self.steps + 1, session_log={"status": "START"})  # voids a killed run's later logs
-            self.bar = cleanup.enter_context(tqdm(total=args.total_timesteps, initial=self.steps, disable=None,
-                                                  unit="step", unit_scale=True, leave=False))
-            self.started_at = time.monotonic() - self.saved.get("train_seconds", 0.0)
-            self.printed_at, status = time.monotonic(), "failed"
-            try:
-                self.save()
-                yield envs
-                self.save()
-                if self.eval_step < self.steps or len(self.eval_returns) != args.eval_episodes:
-                    self.evaluate()
-                    self.save()
-                status = "solved" if self.solved() else "finished"
-            except (KeyboardInterrupt, SystemExit):
-                self.save()
-                status = "interrupted"
-                command = [sys.executable, str(self.file), "--resume", str(self.folder)]
-                tqdm.write(f"Saved. Continue with: {shlex.join(command)}")
-                raise
-            finally:
-                self.result = {"script": SCRIPT, "env_id": args.env_id, "seed": args.seed, "status": status,
-                               "steps": self.steps, "train_seconds": self.train_seconds(),
-                               "eval_returns": self.eval_returns, "metrics": self.metrics}
-                write_atomically(self.folder / "result.json", self.result)
-                tqdm.write(f"{status.capitalize()} at step {self.steps:,}, after {self.train_seconds():.1f} s of "
-                           f"training. The run is in {self.folder}")
-
-    def open_folder(self, cleanup: contextlib.ExitStack) -> None:
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            if os.name == "posix":  # a lock, as two writers would spoil each other's checkpoints
-                import fcntl
-                fcntl.flock(cleanup.enter_context((self.folder / ".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"Another process is training in {self.folder}. Stop it first.") from None
-        except OSError as error:
-            require(self.folder.is_dir(), f"Cannot create the run folder: {error}. Choose another --run-dir.")
-        versions = {name: version(name) for name in ("torch", "gymnasium", "numpy", "tyro", "tensorboard")}
-        config = asdict(self.args) | {"script": SCRIPT, "file": self.file.name,
-                                      "versions": {"python": platform.python_version()} | versions}
-        write_atomically(self.folder / "config.json", config)
-        (self.folder / "result.json").unlink(missing_ok=True)
-        print(f"Training {SCRIPT} on {self.args.env_id} ({self.device}) in {self.folder}", flush=True)
-        if self.steps:
-            print(f"Resuming at step {self.steps:,}. Schedules span the budget of {self.args.total_timesteps:,}.")
-
-    def continues(self, steps: int) -> bool:
-        """Whether to go on for `steps` more. Evaluates, saves and shows progress when each is due."""
-        self.obey_signals()
-        every = self.args.eval_every
-        if every and self.steps // every > self.eval_step // every:
-            self.evaluate()
-        if time.monotonic() - self.saved_at >= self.args.checkpoint_every:
-            self.save()
-        if self.bar.disable and time.monotonic() - self.printed_at >= 30:
-            self.report()
-        self.bar.update(self.steps - self.bar.n)
-        return not self.solved() and self.steps + steps <= self.args.total_timesteps
-
-    def solved(self) -> bool:
-        goal, returns = self.args.stop_return, self.eval_returns or [-math.inf]
-        return self.metrics.get("solved") == 1 or (goal is not None and sum(returns) / len(returns) >= goal)
-
-    def train_seconds(self) -> float:
-        return time.monotonic() - self.started_at
-
-    def log(self, losses: dict[str, Tensor]) -> None:
-        """Stops on a loss that is not finite. Writes the losses at most every 1,000 steps."""
-        values = {name: loss.item() for name, loss in losses.items()}
-        broken = [name for name, value in values.items() if not math.isfinite(value)]
-        if broken:
-            raise FloatingPointError(f"The loss is not finite at step {self.steps}: {', '.join(broken)}.")
-        if values and self.steps >= self.next_log_step:
-            self.next_log_step = self.steps + 1000
-            self.write_scalars(values, "losses/")
-            self.write_scalars({"charts/SPS": self.steps / self.train_seconds()})
-            self.events.flush()
-
-    def write_scalars(self, scalars: dict[str, float], prefix: str = "") -> None:
-        """For TensorBoard. Its SummaryWriter would cost as much for each episode as a dozen CartPole steps."""
-        values = [{"tag": prefix + name, "simple_value": value} for name, value in scalars.items()]
-        self.write_event(step=self.steps, summary={"value": values})
-
-    def write_event(self, **content: Any) -> None:
-        RecordWriter(self.events).write(Event(wall_time=time.time(), **content).SerializeToString())
-
-    def log_episode(self, episode_return: float, length: int, metrics: dict[str, float]) -> None:
-        self.write_scalars({"episodic_return": episode_return, "episodic_length": length} | metrics, "charts/")
-        self.recent_returns.append(episode_return)
-        self.bar.set_postfix_str(f"return {sum(self.recent_returns) / len(self.recent_returns):.1f}", refresh=False)
-
-    def report(self, news: str = "") -> None:
-        recent = f"  training return {np.mean(self.recent_returns):8.1f}" if self.recent_returns else ""
-        tqdm.write(f"step {self.steps:>9,}  {self.steps / self.train_seconds():6.0f} steps/s{recent}{news}")
-        sys.stdout.flush()
-        self.printed_at = time.monotonic()
-
-    def evaluate(self) -> None:
-        began, states = time.monotonic(), random_states(self.device)
-        try:
-            self.eval_returns, self.metrics = evaluate(self.agent, self.args, self.steps, lambda _: self.obey_signals())
-        finally:
-            set_random_states(states, self.device)
-            self.started_at += time.monotonic() - began
-        self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
-        scalars = {"return": mean, "train_seconds": self.train_seconds()} | self.metrics
-        self.write_scalars({name: float(np.mean(value)) for name, value in scalars.items()}, "eval/")
-        self.report(f"  greedy return {mean:8.2f}{listed(self.metrics)}")
-        if mean >= self.best_return:
-            self.best_return = mean
-            write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
-
-    def snapshot(self) -> dict[str, Any]:
-        """What `load_agent` needs."""
-        weights = self.agent.state_dict()
-        require_finite("agent's weight", [weight.sum().item() for weight in weights.values()], self.steps)
-        return {"format": 1, "script": SCRIPT, "args": asdict(self.args) | {"run_dir": None, "resume": None},
-                "home": self.saved.get("home", os.getcwd()), "spaces": self.spaces, "agent": weights,
-                "steps": self.steps}
-
-    def save(self) -> None:
-        state = {"train_seconds": self.train_seconds(), "eval_step": self.eval_step, "eval_returns": self.eval_returns,
-                 "metrics": self.metrics, "random_states": random_states(self.device)}
-        parts = {name: part.state_dict() for name, part in self.parts.items()}
-        write_atomically(self.folder / "checkpoint.pt", self.snapshot() | state | parts)
-        self.events.flush()
-        self.saved_at = time.monotonic()
-
-    def note_signal(self, number: int, _frame: object) -> None:
-        if self.stop_signal and number == signal.SIGINT:
-            os._exit(130)
-        self.stop_signal, self.signalled_at = number, time.monotonic()
-
-    def obey_signals(self, patience: float = 0.0) -> None:
-        """Called when no update is half done. A rollout gets some seconds of patience, to end and be learned from."""
-        if self.stop_signal and time.monotonic() - self.signalled_at >= patience:
-            raise KeyboardInterrupt if self.stop_signal == signal.SIGINT else SystemExit(128 + self.stop_signal)
-
-
 # ── Evaluation and playback
+def episode_policy(agent: Agent, env: gym.Env, greedy: bool = True) -> Callable[[Any, dict[str, Any]], Any]:
+    return lambda obs, info: agent.act(obs, greedy)
 
 
-def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[gym.Env], Any] = lambda env: None,
+def play_episode(agent: Agent, args: Args, env: Any, seed: int, at_step: int,
+                 on_step: Callable[[Any], Any]) -> tuple[float, dict[str, Any]]:
+    """The return, and the last step's info."""
+    policy, (obs, info), total = episode_policy(agent, env, args.eval_greedy), reset_with_seed(env, seed), 0.0
+    cap = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
+    for _ in range(cap if isinstance(cap, int) and cap > 0 else 10_000):
+        require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
+        action = policy(obs, info)
+        require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
+        obs, reward, terminated, truncated, info = env.step(action)
+        total += float(as_number("The reward", reward))
+        on_step(env)
+        if as_number("terminated", terminated) or as_number("truncated", truncated):
+            return total, info
+    warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
+    return total, info
+
+
+def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], *watching: Any) -> Any:
+    return [play_episode(agent, args, env, seed, *watching) for seed in seeds]
+
+
+def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[Any], Any] = lambda env: None,
              **env_options: Any) -> tuple[list[float], dict[str, Any]]:
-    """Greedy returns, and the means of any info["episode_metrics"]. Each evaluation meets the same unseen episodes."""
+    """Returns, and the means of any info["episode_metrics"]. Each evaluation meets the same unseen episodes."""
     seed_everything(args.seed + 2**31)
-    seeds, returns, metrics = [random.getrandbits(32) for _ in range(args.eval_episodes)], [], defaultdict(list)
+    seeds, metrics = [random.getrandbits(32) for _ in range(args.eval_episodes)], defaultdict(list)
     with make_env(args, **env_options) as env:
-        cap = (env.spec and env.spec.max_episode_steps) or 10_000
-        for seed in seeds:
-            policy, (obs, info), total = episode_policy(agent, env), env.reset(seed=seed), 0.0
-            for _ in range(cap):
-                require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
-                action = policy(obs, info)
-                require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
-                obs, reward, terminated, truncated, info = env.step(action)
-                total += np.asarray(reward, float).item()
-                on_step(env)
-                if terminated or truncated:
-                    break
-            else:
-                warnings.warn(f"Evaluation cut an episode at its cap of {cap} steps. Set max_episode_steps in "
-                              "--env-kwargs to choose another.", stacklevel=1)
-            require_finite("evaluation's reward", total, at_step)
-            returns.append(total)
-            for name, value in info.get("episode_metrics", {}).items():
-                metrics[name].append(value)
-    return returns, {name: np.mean(values, axis=0).tolist() for name, values in metrics.items()}
+        require_same_spaces([agent.observation_space, agent.action_space], env)
+        require(env.metadata.get("render_modes") or not env_options, f"{args.env_id} has no render mode.")
+        returns, infos = zip(*play_episodes(agent, args, env, seeds, at_step, on_step), strict=True)
+    require_finite("evaluation's reward", returns, at_step)
+    for info in infos:
+        for name, value in info.get("episode_metrics", {}).items():
+            require(np.asarray(value).dtype.kind in "biuf", f"The metric {name} must be a number, not {value!r}.")
+            metrics[name].append(value)
+    return list(returns), {name: np.mean(values, axis=0).tolist() for name, values in metrics.items()}
 
 
 def listed(metrics: dict[str, Any]) -> str:
     return "".join(f"  {name} {np.round(value, 3).tolist()}" for name, value in metrics.items())
 
 
-def record_video(agent: Agent, args: Args, file: Path, fps: float) -> None:
-    """Writes the first evaluation episode, up to 2,000 frames."""
-    require(file.suffix.lower() in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file, not {file}.")
-    frames: list[Any] = []
-    evaluate(agent, replace(args, eval_episodes=1), render_mode="rgb_array",
-             on_step=lambda env: frames.append(np.array(env.render())) if len(frames) < 2000 else None)
-    timing: Any = {"duration": max(20, 1000 / fps), "loop": 0} if file.suffix.lower() == ".gif" else {"fps": fps}
-    try:
-        import imageio.v3
-        file.parent.mkdir(parents=True, exist_ok=True)
-        imageio.v3.imwrite(file, frames, **timing)
-    except (ImportError, OSError) as error:
-        raise UsageError(f'Cannot write {file}: {str(error).splitlines()[0]}. '
-                         'Videos need a writable path and: pip install "imageio[ffmpeg]"') from error
-    print(f"Wrote {len(frames)} frames to {file}")
-
-
 def play(args: Args, path: str) -> None:
-    require(not args.resume, "Give --play or --resume, not both.")
-    agent = load_agent(path).to(choose_device(args))
-    torch.set_num_threads(args.num_threads)
-    with make_env(args) as env:
-        require(spaces.flatdim(env.observation_space) == spaces.flatdim(agent.observation_space)
-                and env.action_space == agent.action_space,
-                f"{args.env_id} has other spaces than this agent's: {agent.observation_space}, {agent.action_space}.")
-        modes, fps = env.metadata.get("render_modes", ()), env.metadata.get("render_fps") or 30
-    require(modes or not args.render, f"{args.env_id} has no render mode for --render.")
+    def film(env: gym.Env) -> None:
+        """Takes up to 2,000 frames of the first episode."""
+        require("rgb_array" in env.metadata["render_modes"], f"{args.env_id} has no rgb_array render mode for --video.")
+        fps = env.metadata.get("render_fps") or 30
+        timing.update({"duration": max(20, 1000 / fps), "loop": 0} if suffix == ".gif" else {"fps": fps})
+        frames.extend([np.array(env.render())] if len(frames) < 2000 else [])
+
+    agent, episodes = load_agent(path).to(choose_device(args)), args.eval_episodes or Args.eval_episodes
     if args.video:
-        require("rgb_array" in modes, f"{args.env_id} has no rgb_array render mode for --video.")
-        record_video(agent, args, Path(args.video), fps)
+        suffix, frames, timing, args.eval_episodes = Path(args.video).suffix.lower(), list[Any](), dict[str, Any](), 1
+        require(suffix in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file, not {args.video}.")
+        evaluate(agent, args, on_step=film, render_mode="rgb_array")
+        try:
+            import imageio.v3
+            Path(args.video).parent.mkdir(parents=True, exist_ok=True)
+            imageio.v3.imwrite(Path(args.video), frames, **timing)
+        except (ImportError, OSError) as error:
+            raise UsageError(f'Cannot write {args.video}: {str(error).splitlines()[0]}. '
+                             'Videos need a writable path and: pip install "imageio[ffmpeg]"') from error
+        print(f"Wrote {len(frames)} frames to {args.video}")
+    args.eval_episodes = episodes
     returns, metrics = evaluate(agent, args, render_mode="human") if args.render else evaluate(agent, args)
-    print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} greedy episodes"
-          + listed(metrics))
+    print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} "
+          f"{'greedy' if args.eval_greedy else 'sampled'} episodes{listed(metrics)}")
 
 
-def parse_flags(defaults: Args) -> Args:
-    def whole_number(text: str) -> int:
-        return int(float(text)) if "e" in text.lower() and float(text).is_integer() else int(text)
+# ── The run
+class Run(contextlib.ExitStack):
+    """All that surrounds the learning: flags, the run folder, logs, evaluation, checkpoints and signals."""
 
+    def __init__(self, args: Args, env: Callable | None = None, callback: Callable | None = None) -> None:
+        super().__init__()
+        vars(args).get("cleanup", contextlib.ExitStack()).push(self)  # see closing_its_run
+        require(not (args.play or args.render or args.video), "--render and --video go with --play, not with training.")
+        require(env is None or callable(env), "env must be a class or a function that makes environments, not one.")
+        name = f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}"
+        self.folder, self.file = Path(args.resume or args.run_dir or name), Path(globals().get("__file__", SCRIPT))
+        self.lock = filelock.FileLock(self.folder / ".lock", blocking=False, thread_local=False)
+        require(self.folder.is_dir() or not args.resume, f"--resume takes a run folder, and {self.folder} is none.")
+        if self.folder.is_dir():  # a new one is made only when nothing is left to refuse
+            self.claim_folder(args)
+        self.saved = read_checkpoint(self.folder) if args.resume else {}
+        self.args = args = resumed_args(args, self.saved) if self.saved else checked(asdict(args))
+        if env:
+            vars(args).update(factory=env, env_id=f"<{getattr(env, '__name__', 'env').strip('<>')}>")
+        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
+        self.device, self.on_evaluation = choose_device(args), callback
+        self.callback(set_random_states, random_states(self.device), self.device)
+        self.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(args.num_threads)
+        seed_everything(args.seed)
+        self.envs = [make_env(args)]  # training goes on to use this one, as a simulator may open only once
+        self.callback(close_envs, self.envs)
+        self.observation_space, self.action_space = self.envs[0].observation_space, self.envs[0].action_space
+        if self.origin:
+            require_same_spaces([rebuild_space(*space) for space in self.origin["spaces"]], self.envs[0])
+        check_setup(args, self.observation_space, self.action_space)
+        self.spaces = [describe_space(self.observation_space), describe_space(self.action_space)]
+        require_room(args, spaces.flatdim(self.observation_space))
+        self.steps, self.eval_step = self.saved.get("steps", 0), self.saved.get("eval_step", 0)
+        self.eval_returns, self.metrics = self.saved.get("eval_returns", []), self.saved.get("metrics", {})
+        self.recent_returns, self.best_return = deque[float](maxlen=100), -math.inf
+        with contextlib.suppress(UsageError, KeyError):  # the next evaluation replaces a missing or damaged one
+            self.best_return = read_checkpoint(self.folder / "best.pt")["eval_return"]
+        self.next_log_step, self.stop_signal, self.stopped = 0, 0, False
+
+    def claim_folder(self, args: Args) -> None:
+        """Locks it first: what another process could still change is not worth reading."""
+        try:
+            if (self.folder / ".lock").is_symlink():
+                (self.folder / ".lock").unlink()
+            self.enter_context(self.lock)
+        except filelock.Timeout:
+            raise UsageError(f"Another process is training in {self.folder}. Stop it first.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot write in {self.folder}: {error}. Choose another --run-dir.") from None
+        found = [name for name in ("checkpoint.pt", "best.pt", "config.json") if (self.folder / name).exists()]
+        require(args.resume or not found, f"{self.folder} holds a run already. Choose another --run-dir"
+                + (", or continue it with --resume." if "checkpoint.pt" in found else "."))
+
+    @contextlib.contextmanager
+    def training(self, agent: Agent, **parts: Any) -> Iterator[Any]:
+        """Surrounds the loop. The agent and `parts` (anything with a state_dict) are saved, and restored on resume."""
+        args, self.agent, self.parts, status = self.args, agent, {"agent": agent, **parts}, "failed"
+        with self:
+            if self.saved:
+                for name, part in self.parts.items():
+                    restore(part, self.saved.pop(name, {}))
+                set_random_states(self.saved["random_states"], self.device)
+            elif self.origin:
+                warm_start(agent, self.origin["agent"], parts)
+            self.origin, envs = {}, start_envs(self)
+            self.open_folder()
+            try:
+                yield envs
+                self.save()
+                if args.eval_episodes and (self.eval_step < self.steps or len(self.eval_returns) != args.eval_episodes):
+                    self.evaluate()
+                    self.save()
+                status = "stopped" if self.stopped else "solved" if self.solved() else "finished"
+            except (KeyboardInterrupt, SystemExit) as error:
+                if isinstance(error, SystemExit) and not self.stop_signal:
+                    raise RuntimeError("Something, perhaps the environment, called sys.exit in training.") from error
+                self.save()
+                status, again = "interrupted", ["--env-id", args.env_id] * (".py:" in args.env_id and not args.home)
+                command = shlex.join([sys.executable, str(self.file), "--resume", str(self.folder), *again])
+                self.say("Saved. Continue with: " + (command.replace("'", '"') if os.name == "nt" else command))
+                raise
+            finally:
+                self.result = {"script": SCRIPT, "env_id": args.env_id, "seed": args.seed, "status": status,
+                               "steps": self.steps, "train_seconds": self.train_seconds(),
+                               "eval_returns": self.eval_returns, "metrics": self.metrics}
+                write_atomically(self.folder / "result.json", self.result)
+                self.say(f"{status.capitalize()} at step {self.steps:,}, after {self.train_seconds():.1f} s of "
+                         f"training. The run is in {self.folder}")
+
+    def open_folder(self) -> None:
+        self.claim_folder(self.args)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            with contextlib.suppress(ValueError):  # only the main thread can catch signals
+                self.callback(signal.signal, number, signal.signal(number, self.note_signal))
+        self.started_at = time.monotonic() - self.saved.get("train_seconds", 0.0)
+        self.save()  # first, so that a folder with a config.json can be resumed
+        versions = {name: version(name) for name in ("torch", "gymnasium", "numpy", "tyro", "tensorboard")}
+        write_atomically(self.folder / "config.json", asdict(self.args) | {
+            "script": SCRIPT, "file": self.file.name, "versions": {"python": sys.version.split()[0]} | versions})
+        (self.folder / "result.json").unlink(missing_ok=True)
+        self.events = self.enter_context(SummaryWriter(str(self.folder), purge_step=self.steps + 1, max_queue=1000))
+        self.bar = self.enter_context(tqdm(total=self.args.total_timesteps, initial=self.steps, disable=None,
+                                           unit="step", unit_scale=True, leave=False))
+        self.say(f"Training {SCRIPT} on {self.args.env_id} ({self.device}) in {self.folder}, from step "
+                 f"{self.steps:,}. Schedules span the budget of {self.args.total_timesteps:,}.")
+
+    def continues(self, steps: int) -> bool:
+        """Whether to go on for `steps` more. Evaluates, saves and shows progress when each is due."""
+        self.obey_signals()
+        every = self.args.eval_episodes and self.args.eval_every
+        if every and self.steps // every > self.eval_step // every:
+            self.evaluate()
+        if time.monotonic() - self.saved_at >= self.args.checkpoint_every:
+            self.save()
+        if self.bar.disable and time.monotonic() - self.printed_at >= 30:
+            self.say(f"step {self.steps:>9,}  {self.progress()}")
+        self.bar.set_postfix_str(self.progress(), refresh=False)
+        self.bar.update(self.steps - self.bar.n)
+        return not (self.stopped or self.solved()) and self.steps + steps <= self.args.total_timesteps
+
+    def solved(self) -> bool:
+        goal, episodes = self.args.stop_return, self.args.eval_episodes
+        returns = self.eval_returns if episodes else self.recent_returns if len(self.recent_returns) == 100 else []
+        return self.metrics.get("solved") == 1 or bool(goal is not None and returns and np.mean(returns) >= goal)
+
+    def train_seconds(self) -> float:
+        return time.monotonic() - self.started_at
+
+    def log(self, losses: dict[str, Any]) -> None:
+        """Takes floats and tensors, and stops on one that is not finite. Writes them at most every 1,000 steps."""
+        values = {name: loss.item() if isinstance(loss, Tensor) else float(loss) for name, loss in losses.items()}
+        if broken := [name for name, value in values.items() if not math.isfinite(value)]:
+            raise FloatingPointError(f"The loss is not finite at step {self.steps}: {', '.join(broken)}.")
+        if values and self.steps >= self.next_log_step:
+            self.next_log_step = self.steps + 1000
+            self.write_scalars(values, "losses/")
+            self.write_scalars({"charts/SPS": self.steps / self.train_seconds()})
+
+    def write_scalars(self, scalars: dict[str, Any], prefix: str = "") -> None:
+        for name, value in scalars.items():
+            self.events.add_scalar(f"{prefix}{name}", value, self.steps)
+
+    def log_episodes(self, episodes: list[tuple[float, int, dict[str, Any]]]) -> None:
+        """Logs the means of those that ended at this step, since TensorBoard keeps one point for a step."""
+        figures = defaultdict(list)
+        for total, length, metrics in episodes:
+            self.recent_returns.append(total)
+            for name, value in (metrics | {"episodic_return": total, "episodic_length": length}).items():
+                figures[name].append(as_number(f"The metric {name}", value))
+        self.write_scalars({name: math.fsum(x) / len(x) for name, x in figures.items() if name != "SPS"}, "charts/")
+
+    def progress(self) -> str:
+        recent = self.recent_returns
+        return f"training return {sum(recent) / len(recent):8.1f}  " if recent else ""
+
+    def say(self, text: str) -> None:
+        tqdm.write(text)
+        sys.stdout.flush()
+        self.printed_at = time.monotonic()
+
+    def evaluate(self) -> None:
+        """Meanwhile the agent is in eval() mode, and training's clock and random streams stand still."""
+        seconds, args = self.train_seconds(), self.args
+        with contextlib.ExitStack() as pause:
+            pause.callback(lambda: setattr(self, "started_at", time.monotonic() - seconds))
+            pause.callback(set_random_states, random_states(self.device), self.device)
+            for module in self.agent.modules():
+                pause.callback(setattr, module, "training", module.training)
+            self.eval_returns, self.metrics = evaluate(self.agent.eval(), args, self.steps, self.obey_signals)
+            self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
+            scalars = self.metrics | {"return": mean, "train_seconds": seconds}
+            self.write_scalars({name: np.mean(value) for name, value in scalars.items()}, "eval/")
+            self.say(f"step {self.steps:>9,}  {self.steps / seconds:6.0f} steps/s  {self.progress()}"
+                     f"{'greedy' if args.eval_greedy else 'sampled'} return {mean:8.2f}{listed(self.metrics)}")
+            if mean >= self.best_return:
+                self.best_return = mean
+                write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
+            verdict = self.on_evaluation and self.on_evaluation(self)
+            self.stopped = self.stopped or verdict is False or verdict is np.False_
+
+    def snapshot(self) -> dict[str, Any]:
+        """What `load_agent` needs."""
+        weights = self.agent.state_dict()
+        require_finite("agent's weight", [x.sum().item() for x in weights.values() if torch.is_tensor(x)], self.steps)
+        return {"format": 1, "script": SCRIPT, "args": asdict(self.args) | {"run_dir": None, "resume": None},
+                "home": self.args.home or os.getcwd(), "spaces": self.spaces, "agent": weights, "steps": self.steps}
+
+    def save(self) -> None:
+        state = {"train_seconds": self.train_seconds(), "eval_step": self.eval_step, "eval_returns": self.eval_returns,
+                 "metrics": self.metrics, "random_states": random_states(self.device)}
+        parts = {name: part.state_dict() for name, part in self.parts.items()}
+        write_atomically(self.folder / "checkpoint.pt", self.snapshot() | state | parts)
+        self.saved_at = time.monotonic()
+
+    def note_signal(self, number: int, _frame: object) -> None:
+        """A second Ctrl-C quits at once. A SIGTERM often comes twice, so a second one leaves a moment to save."""
+        if self.stop_signal:
+            quitting = threading.Timer(0 if number == signal.SIGINT else 3, os._exit, [128 + number])
+            self.callback(quitting.cancel)
+            quitting.start()
+        else:
+            self.stop_signal, self.signalled_at = number, time.monotonic()
+
+    def obey_signals(self, *_: Any, patience: float = 0.0) -> None:
+        """Called when no update is half done. A rollout gets some seconds of patience, to end and be learned from."""
+        if self.stop_signal and time.monotonic() - self.signalled_at >= patience:
+            raise KeyboardInterrupt if self.stop_signal == signal.SIGINT else SystemExit(128 + self.stop_signal)
+
+
+# ── The training environments
+class Envs:
+    """They are stepped together, and reset as they end. `obs` and `infos` are the current ones."""
+
+    def __init__(self, run: Any, envs: list[Any]) -> None:
+        self.run, self.envs = run, envs
+        self.returns, self.lengths = np.zeros(len(envs)), np.zeros(len(envs), int)
+        obs, infos = zip(*[reset_with_seed(env, random.getrandbits(32)) for env in envs], strict=True)
+        self.obs, self.infos = self.observe(obs), list(infos)
+
+    def observe(self, batch: Sequence[Any]) -> Tensor:
+        obs = flatten_observations(self.run.observation_space, batch)
+        require_finite("observation", obs, self.run.steps)
+        return torch.from_numpy(obs).to(self.run.device)
+
+    def step(self, action: Tensor) -> Transitions:
+        run, obs = self.run, self.obs
+        run.obey_signals(patience=2.0)
+        if action.is_floating_point():
+            require_finite("policy's action", action.cpu().numpy(), run.steps)
+        results = [env.step(a) for env, a in zip(self.envs, run.agent.env_actions(action), strict=True)]
+        observations, *columns, infos = zip(*results, strict=True)
+        run.steps += len(self.envs)
+        reward, terminated, truncated = ([as_number(name, x) for x in column] for name, column in zip(
+            ("The reward", "terminated", "truncated"), columns, strict=True))
+        outcome = np.array([reward, terminated, truncated], np.float32)
+        require_finite("reward", outcome, run.steps)
+        next_obs = self.observe(observations)
+        self.obs, self.infos = next_obs, list(infos)
+        self.returns += reward
+        self.lengths += 1
+        ended = [i for i in range(len(self.envs)) if terminated[i] or truncated[i]]
+        run.log_episodes([(self.returns[i], self.lengths[i], infos[i].get("episode_metrics", {})) for i in ended])
+        for i in ended:
+            self.obs, (first_obs, self.infos[i]) = self.obs.clone(), self.envs[i].reset()  # next_obs keeps the last one
+            self.obs[i], self.returns[i], self.lengths[i] = self.observe([first_obs])[0], 0, 0
+        paid, *end_flags = torch.from_numpy(outcome).to(run.device).unbind()
+        return Transitions(obs, action, paid, next_obs, *end_flags)
+
+
+# ── Ranks
+def join_ranks(args: Args) -> None:
+    """Under torchrun, joins the process group. torchrun cannot stop its ranks if it is killed, so they watch for it."""
+    def end_with_launcher(launcher: int) -> None:
+        while os.getppid() == launcher:
+            time.sleep(0.2)
+        with contextlib.suppress(OSError):
+            os.write(2, b"A rank stops, as its parent process died.\n")
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized():
+        threading.Thread(target=end_with_launcher, args=(os.getppid(),), daemon=True).start()
+        on_gpu = args.device.startswith("cuda") or (args.device == "auto" and torch.cuda.is_available())
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu and distributed.is_nccl_available() else "gloo")
+        atexit.register(distributed.destroy_process_group)
+
+
+def from_rank_zero(value: Any) -> Any:
+    message = [value]
+    if distributed.is_initialized():
+        distributed.broadcast_object_list(message, device=torch.device("cpu"))
+    return message[0]
+
+
+class Rank(contextlib.ExitStack):
+    """One process of the team. Rank 0 holds the `Run`, and tells the others what to do. To `Envs`, this is the run."""
+
+    def __init__(self, args: Args, env: Callable | None = None, callback: Callable | None = None) -> None:
+        super().__init__()
+        vars(args).get("cleanup", contextlib.ExitStack()).push(self)  # see closing_its_run
+        join_ranks(args)
+        team = distributed.is_initialized()
+        self.index, self.count = (distributed.get_rank(), distributed.get_world_size()) if team else (0, 1)
+        with self.watching_others():
+            self.run = run = Run(args, env, callback) if self.index == 0 else None
+            flags, described_spaces = from_rank_zero(run and (vars(run.args) | {"factory": None}, run.spaces))
+        self.args = Args()
+        vars(self.args).update(flags, factory=env)
+        self.observation_space, self.action_space = (rebuild_space(*space) for space in described_spaces)
+        self.device, self.episodes, self.steps = choose_device(self.args), list[Any](), 0
+        if team and self.device == torch.device("cuda"):
+            self.device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+            torch.cuda.set_device(self.device)
+        if run:
+            run.device, self.envs = self.device, run.envs
+        else:
+            self.envs = []
+            self.callback(close_envs, self.envs)
+            self.callback(set_random_states, random_states(self.device), self.device)
+            self.callback(torch.set_num_threads, torch.get_num_threads())
+
+    @contextlib.contextmanager
+    def watching_others(self) -> Iterator[None]:
+        """A rank that ends closes its connections, so the next message to it fails."""
+        try:
+            yield
+        except RuntimeError as error:
+            if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
+                raise
+            if (run := getattr(self, "run", None)) and hasattr(run, "saved_at"):
+                run.obey_signals()
+                run.save()
+            raise ChildProcessError(f"Rank {self.index} stops, as another rank has ended. If a run was started, "
+                                    "continue it with --resume.") from error
+
+    @contextlib.contextmanager
+    def training(self, agent: Agent, optimizer: torch.optim.Optimizer) -> Iterator["Envs"]:
+        self.agent, run = agent, self.run
+        with self:
+            if run:
+                self.enter_context(run.training(agent, optimizer=optimizer))
+            self.enter_context(self.watching_others())
+            state = io.BytesIO()  # as bytes, so that the tensors leave rank 0's GPU
+            torch.save((agent.state_dict(), optimizer.state_dict()), state)
+            state, seed, self.steps = from_rank_zero(run and (state, hash(random.getstate()[1]) % 2**32, run.steps))
+            if not run:
+                weights, moments = torch.load(io.BytesIO(state.getvalue()), map_location="cpu", weights_only=True)
+                agent.load_state_dict(weights)
+                optimizer.load_state_dict(moments)
+                torch.set_num_threads(self.args.num_threads)
+                seed_everything(seed + self.index)  # equal weights, but different experience
+            began, envs = time.monotonic(), Envs(self, open_envs(self, self.args.num_envs))
+            if distributed.is_initialized():
+                distributed.all_reduce(torch.zeros(1))  # a barrier that needs no GPU
+            if run:
+                run.started_at += time.monotonic() - began  # the clock starts once every rank has its simulators
+            yield envs
+
+    def continues(self) -> bool:
+        run, steps = self.run, self.count * self.args.num_envs * self.args.num_steps
+        goes_on, self.steps = from_rank_zero(run and (run.continues(steps), run.steps))
+        return goes_on
+
+    def log(self, losses: dict[str, Any]) -> None:
+        """Ends an update. The log gets all ranks' episodes, and rank 0's losses."""
+        everyones = [self.episodes] * self.count
+        if distributed.is_initialized():
+            distributed.all_gather_object(everyones, self.episodes)
+        self.episodes = []
+        if self.run:
+            self.run.steps += self.count * self.args.num_envs * self.args.num_steps
+            self.run.log_episodes([episode for episodes in everyones for episode in episodes])
+            self.run.log(losses)
+
+    def log_episodes(self, episodes: list[Any]) -> None:
+        self.episodes += copy.deepcopy(episodes)  # an environment may reuse its metrics
+
+    def obey_signals(self, patience: float) -> None:
+        """The other ranks have nothing to save, so a signal just ends them."""
+        if self.run:
+            self.run.obey_signals(patience=patience)
+
+
+def start_envs(run: "Run") -> Any:
+    """Rank 0's open now, so that a refusal comes before the folder does. Each rank starts its own in Rank.training."""
+    open_envs(run, run.args.num_envs)
+
+
+# ── This script's own
+def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
+    require_actions(action_space, spaces.Box)
+    steps = int(os.environ.get("WORLD_SIZE", 1)) * args.num_envs * args.num_steps
+    require(args.total_timesteps >= steps, f"--total-timesteps {args.total_timesteps} is too small for one update: "
+            f"raise it to ranks × --num-envs × --num-steps = {steps}, or lower those.")
+    require(args.num_minibatches <= args.num_envs * args.num_steps,
+            "--num-minibatches cannot exceed the steps in a rank's rollout, --num-envs × --num-steps.")
+
+
+class ActionRepeat(gym.Wrapper):
+    def __init__(self, env: gym.Env, repeats: int) -> None:
+        super().__init__(env)
+        self.repeats = repeats
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        total = 0.0
+        for _ in range(self.repeats):
+            obs, reward, terminated, truncated, info = self.env.step(action)
+            total += float(as_number("The reward", reward))
+            if terminated or truncated:
+                break
+        return obs, total, terminated, truncated, info
+
+
+def make_env(args: Args, **options: Any) -> gym.Env:
+    env = env_from_id(args, **options)
+    return ActionRepeat(env, args.action_repeat) if args.action_repeat > 1 else env
+
+
+# ── The ways in
+def closing_its_run(train: Callable[..., Any]) -> Callable[..., Any]:
+    """`run.training` closes a run. This does so too if an error comes first, as from an edit to the networks."""
+    @functools.wraps(train)
+    def guarded(args: Args, *more: Any, **options: Any) -> Any:
+        args = copy.copy(args)
+        with contextlib.ExitStack() as vars(args)["cleanup"]:
+            return train(args, *more, **options)
+
+    return guarded
+
+
+train = closing_its_run(train)
+
+
+def parse_flags() -> Args:
     def rule(flag: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
-        if flag.type not in (int, dict[str, Any]):
-            return None
-        metavar, parse = ("INT", whole_number) if flag.type is int else ("JSON", json.loads)
-        return tyro.constructors.PrimitiveConstructorSpec(
-            1, metavar, lambda words: parse(words[0]), lambda _: True, lambda value: [json.dumps(value)])
+        parse: Any = json.loads if flag.type is not int else lambda text: int(text) if text.isdigit() else float(text)
+        spec = tyro.constructors.PrimitiveConstructorSpec(
+            1, "INT" if flag.type is int else "JSON", lambda words: parse(*words), lambda _: True, lambda x: [str(x)])
+        return spec if flag.type is int or get_origin(flag.type) is dict else None  # an int may be spelled 1e6
 
     registry = tyro.constructors.ConstructorRegistry()
     registry.primitive_rule(rule)
-    return tyro.cli(Args, default=defaults, registry=registry)
+    args = tyro.cli(Args, description=Hyperparameters.__doc__, registry=registry)
+    vars(args)["given"] = re.findall(r"(?m)^__(?:no_)?(\w+)", "\n".join(sys.argv).replace("-", "_"))
+    return args
 
 
 def main() -> None:
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="replace")  # a Windows pipe has no γ
+    args = parse_flags()
     try:
-        args = parse_flags(Args())
-        if path := args.resume or args.play:
-            checkpoint = read_checkpoint(path)
-            sys.path.append(checkpoint["home"])
-            args = parse_flags(saved_args(checkpoint, **{"device": "auto"} if args.play else {}))
-            del checkpoint
         if args.play:
-            play(checked(args), args.play)
+            require(not (args.resume or args.init_from), "--play goes without --resume and --init-from.")
+            args = saved_args(read_checkpoint(path := args.play), **{"device": "auto"} | given_flags(args))
+            torch.set_num_threads(args.num_threads)
+            play(args, path)
         else:
             train(args)
     except (UsageError, gym.error.DependencyNotInstalled, FloatingPointError, OSError) as error:
-        if isinstance(error, FileNotFoundError | PermissionError | ConnectionError):
+        failure = isinstance(error, FloatingPointError | OSError)
+        if failure and traceback.extract_tb(error.__traceback__)[-1].filename != main.__code__.co_filename:
             raise  # from the environment's own code, which the traceback points to
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1 if isinstance(error, FloatingPointError | OSError) else 2)
-    except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(1 if failure else 2)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "allocate" not in str(error):
+            raise
+        sys.exit("Error: The memory ran out. Lower --hidden-sizes, --num-envs, or the size of a batch or a buffer.")
+    except (KeyboardInterrupt, SystemExit) as error:
+        sys.exit(getattr(error, "code", 130) or "Error: The environment called sys.exit.")
 
 
 if __name__ == "__main__":

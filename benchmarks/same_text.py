@@ -1,4 +1,4 @@
-"""Same name, same text: a definition that scripts share is the same in all of them.
+"""Same name, same text: a definition that scripts share above their lines is the same in all of them.
 
     python -m benchmarks.same_text                    shows every difference
     python -m benchmarks.same_text SCRIPT NAME...     copies SCRIPT's version of each NAME to the others
@@ -10,16 +10,18 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+from .dev.stamp import LINE
 from .errors import HarnessError
 from .scripts import all_scripts, find_script
 
-PER_SCRIPT = {"SCRIPT", "Args", "Agent", "train", "check_setup", "make_env", "start_envs", "episode_policy", "learn"}
-WITHOUT_EPISODES = {"actor_critic_multilabel": {"evaluate", "play"}}  # it scores tables, under the names that Run calls
+PER_SCRIPT = {"Hyperparameters", "Agent", "train", "learn"}
+# The first lessons write these with torch.distributions, and agree among themselves. The others write out the formulas.
+FIRST_LESSONS, WITH_DISTRIBUTIONS = {"vpg", "a2c", "a2c_icm"}, {"CategoricalPolicy", "GaussianPolicy"}
 
 
 def definitions(path: Path) -> dict[str, str]:
-    """The text of each top-level function, class and constant."""
-    source = path.read_text(encoding="utf-8")
+    """The text of each function, class and constant above the line."""
+    source = path.read_text(encoding="utf-8").partition(LINE)[0]
     lines, found = source.splitlines(keepends=True), {}
     for node in ast.parse(source).body:
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
@@ -33,16 +35,20 @@ def definitions(path: Path) -> dict[str, str]:
 
 
 def shared_definitions(path: Path) -> dict[str, str]:
-    own = PER_SCRIPT | WITHOUT_EPISODES.get(path.stem, set())
-    return {name: text for name, text in definitions(path).items() if name not in own}
+    return {name: text for name, text in definitions(path).items() if name not in PER_SCRIPT}
+
+
+def family(script: str, name: str) -> bool:
+    return name in WITH_DISTRIBUTIONS and script in FIRST_LESSONS
 
 
 def differences(paths: list[Path]) -> list[str]:
     """For each version that departs from the commonest one: the diff, and the command that spreads either."""
     texts = {path.stem: shared_definitions(path) for path in paths}
     reports = []
-    for name in sorted({name for found in texts.values() for name in found}):
-        versions = {script: found[name] for script, found in texts.items() if name in found}
+    for name, group in sorted({(name, family(script, name)) for script, found in texts.items() for name in found}):
+        versions = {script: found[name] for script, found in texts.items()
+                    if name in found and family(script, name) == group}
         common = Counter(versions.values()).most_common(1)[0][0]
         usual = next(script for script, text in versions.items() if text == common)
         for script, text in versions.items():
@@ -59,13 +65,15 @@ def spread(source: Path, names: list[str], paths: list[Path]) -> list[Path]:
     chosen = shared_definitions(source)
     for name in names:
         if name not in chosen:
-            raise HarnessError(f"{source.name} has no shared definition named {name}.")
+            raise HarnessError(f"{source.name} has no shared definition named {name} above its line. What is below it "
+                               "comes from algos/_support/: edit that, and run `make stamp`.")
     changed = []
     for path in paths:
         found = shared_definitions(path)
         text = before = path.read_text(encoding="utf-8")
         for name in set(names) & set(found):
-            text = text.replace("\n" + found[name], "\n" + chosen[name], 1)
+            if family(path.stem, name) == family(source.stem, name):
+                text = text.replace("\n" + found[name], "\n" + chosen[name], 1)
         if text != before:
             path.write_text(text, encoding="utf-8")
             changed.append(path)

@@ -1,0 +1,10 @@
+"""The one source of what stands below the scripts' lines. Nothing imports it: `make stamp` copies from it.
+
+A script gets the definitions that it uses, directly or through others. Where several files define a name, it gets
+the one that its file in scripts/ defines or imports, and otherwise the one from the earliest file of ORDER. A class
+that extends its namesake, such as `class Args(flags.Args)`, is stamped as one class with the members of both.
+"""
+
+ORDER = ("errors", "flags", "spaces", "environments", "checkpoints", "evaluation", "memory", "run", "stepping",
+         "masks", "replay", "vectors", "processes", "workers", "ranks", "pixels", "atari", "teams", "demonstrations",
+         "pictures", "tables", "portfolios", "released", "scripts", "main")

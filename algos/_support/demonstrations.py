@@ -1,0 +1,115 @@
+"""Demonstrations"""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
+from torch import Tensor
+
+from .above import Demos
+from .environments import make_env
+from .errors import UsageError, require
+from .flags import Args
+from .run import Run
+from .spaces import flatten_observations
+
+DEMO_ARRAYS = ("observations", "actions", "next_observations", "terminated", "truncated")
+
+
+def cartpole_demos(args: Args) -> dict[str, np.ndarray]:
+    """Five episodes of a controller that pushes the cart under the pole, and gently toward the middle."""
+    require(args.env_id == "CartPole-v1",
+            f"--env-id {args.env_id} needs --demos FILE. Make one from a trained run with `plainrl record`.")
+    steps = []
+    with make_env(args) as env:
+        for seed in range(5):
+            (obs, _), ended = env.reset(seed=seed), False
+            while not ended:
+                position, velocity, angle, spin = obs
+                action = int(0.03 * position + 0.1 * velocity + angle + 0.3 * spin > 0)
+                next_obs, _, terminated, truncated, _ = env.step(action)
+                steps.append((obs, action, next_obs, terminated, truncated))
+                obs, ended = next_obs, terminated or truncated
+    return dict(zip(DEMO_ARRAYS, map(np.array, zip(*steps, strict=True)), strict=True))
+
+
+def npz_demos(file: Path) -> dict[str, np.ndarray]:
+    require(zipfile.is_zipfile(file), f"--demos {file} is damaged, or is not an .npz file.")
+    arrays = {}
+    with np.load(file, allow_pickle=False) as archive:
+        for name in DEMO_ARRAYS:
+            require(name in archive, f"--demos {file} has no array `{name}`. It needs: {', '.join(DEMO_ARRAYS)}.")
+            try:
+                arrays[name] = np.asarray(archive[name])
+            except Exception as error:
+                raise UsageError(f"The array `{name}` in {file} is damaged, or is not numbers: {error}") from error
+    return arrays
+
+
+def minari_demos(name: str) -> dict[str, np.ndarray]:
+    try:
+        import minari
+        data = minari.load_dataset(name, download=False)
+        episodes, space = list(data.iterate_episodes()), data.observation_space
+    except (ImportError, OSError, ValueError) as error:
+        hint = ' For those: pip install "minari[hdf5]"' if isinstance(error, ImportError) else ""
+        raise UsageError(f"--demos {name} is neither a file nor a local Minari data set.{hint}") from error
+    require(episodes, f"The Minari data set {name} is empty.")
+    steps = []
+    for episode in episodes:
+        obs = episode.observations
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            obs = np.array([spaces.flatten(space, row) for row in iterate(batch_space(space, len(episode) + 1), obs)])
+        steps.append((obs[:-1], episode.actions, obs[1:], episode.terminations, episode.truncations))
+    return dict(zip(DEMO_ARRAYS, map(np.concatenate, zip(*steps, strict=True)), strict=True))
+
+
+def check_demos(arrays: dict[str, np.ndarray], observation_space: Any, action_space: Any) -> None:
+    """Observations from a Dict or a Tuple come as rows made by gymnasium.spaces.flatten."""
+    steps = len(np.atleast_1d(arrays["observations"]))
+    require(steps, "The demonstrations are empty: `observations` has no rows.")
+    flag = spaces.Discrete(2)
+    for name, space in zip(DEMO_ARRAYS, [observation_space, action_space, observation_space, flag, flag], strict=True):
+        array, shape = arrays[name], (steps, *((spaces.flatdim(space),) if space.shape is None else space.shape))
+        require(array.dtype.kind in "biuf", f"The demonstrations' `{name}` must be numbers, not {array.dtype}.")
+        require(array.shape == shape, f"The demonstrations' `{name}` has shape {array.shape}, but {steps} steps in "
+                f"this environment need {shape}.")
+        rules = {"is not finite": np.abs(array.astype(float)) <= np.finfo(np.float32).max}
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            choices = np.arange(np.max(space.n if isinstance(space, spaces.Discrete) else space.nvec))
+            rules[f"is outside {space}"] = np.isin(array - space.start, choices)
+        elif name == "actions":
+            slack = 1e-4 * (space.high - space.low)
+            rules[f"is outside {space}"] = (array >= space.low - slack) & (array <= space.high + slack)
+        for complaint, obeys in rules.items():
+            require(obeys.all(), f"The demonstrations' `{name}` {complaint} in row {obeys.argmin() // obeys[0].size}.")
+
+
+def unit_actions(space: Any, actions: np.ndarray) -> Tensor:
+    """A batch of the environment's actions in the policy's units: counted from 0, or from -1 to 1."""
+    if isinstance(space, spaces.Discrete):
+        return torch.tensor(actions - space.start).long()
+    low, high = space.low.astype(float), space.high.astype(float)
+    return torch.tensor((2 * actions.astype(float) - low - high) / np.maximum(high - low, 1e-12)).float().view(
+        len(actions), -1)
+
+
+def read_demos(run: "Run") -> Demos:
+    if run.saved:
+        return Demos(**{name: column.to(run.device) for name, column in run.saved["demos"].items()})
+    source, space = run.args.demos, run.observation_space
+    if source is None:
+        arrays = cartpole_demos(run.args)
+    else:
+        require(Path(source).is_file() or not source.lower().endswith(".npz"), f"There is no file --demos {source}.")
+        arrays = npz_demos(Path(source)) if Path(source).is_file() else minari_demos(source)
+    check_demos(arrays, space, run.action_space)
+    obs, next_obs = (torch.from_numpy(flatten_observations(space, [
+        spaces.unflatten(space, row) if space.shape is None else row.astype(space.dtype) for row in arrays[name]]))
+        for name in ("observations", "next_observations"))
+    columns = obs, unit_actions(run.action_space, arrays["actions"]), next_obs, torch.tensor(arrays["terminated"] != 0)
+    return Demos(*(column.to(run.device) for column in (*columns[:3], columns[3].float())))

@@ -1,0 +1,92 @@
+"""Evaluation and playback"""
+
+import random
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from .above import Agent
+from .checkpoints import load_agent, seed_everything
+from .environments import make_env, reset_with_seed
+from .errors import UsageError, as_number, require, require_finite
+from .flags import Args, choose_device
+from .spaces import flatten_observations, require_same_spaces
+
+
+def episode_policy(agent: Agent, env: gym.Env, greedy: bool = True) -> Callable[[Any, dict[str, Any]], Any]:
+    return lambda obs, info: agent.act(obs, greedy)
+
+
+def play_episode(agent: Agent, args: Args, env: Any, seed: int, at_step: int,
+                 on_step: Callable[[Any], Any]) -> tuple[float, dict[str, Any]]:
+    """The return, and the last step's info."""
+    policy, (obs, info), total = episode_policy(agent, env, args.eval_greedy), reset_with_seed(env, seed), 0.0
+    cap = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
+    for _ in range(cap if isinstance(cap, int) and cap > 0 else 10_000):
+        require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
+        action = policy(obs, info)
+        require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
+        obs, reward, terminated, truncated, info = env.step(action)
+        total += float(as_number("The reward", reward))
+        on_step(env)
+        if as_number("terminated", terminated) or as_number("truncated", truncated):
+            return total, info
+    warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
+    return total, info
+
+
+def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], *watching: Any) -> Any:
+    return [play_episode(agent, args, env, seed, *watching) for seed in seeds]
+
+
+def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[Any], Any] = lambda env: None,
+             **env_options: Any) -> tuple[list[float], dict[str, Any]]:
+    """Returns, and the means of any info["episode_metrics"]. Each evaluation meets the same unseen episodes."""
+    seed_everything(args.seed + 2**31)
+    seeds, metrics = [random.getrandbits(32) for _ in range(args.eval_episodes)], defaultdict(list)
+    with make_env(args, **env_options) as env:
+        require_same_spaces([agent.observation_space, agent.action_space], env)
+        require(env.metadata.get("render_modes") or not env_options, f"{args.env_id} has no render mode.")
+        returns, infos = zip(*play_episodes(agent, args, env, seeds, at_step, on_step), strict=True)
+    require_finite("evaluation's reward", returns, at_step)
+    for info in infos:
+        for name, value in info.get("episode_metrics", {}).items():
+            require(np.asarray(value).dtype.kind in "biuf", f"The metric {name} must be a number, not {value!r}.")
+            metrics[name].append(value)
+    return list(returns), {name: np.mean(values, axis=0).tolist() for name, values in metrics.items()}
+
+
+def listed(metrics: dict[str, Any]) -> str:
+    return "".join(f"  {name} {np.round(value, 3).tolist()}" for name, value in metrics.items())
+
+
+def play(args: Args, path: str) -> None:
+    def film(env: gym.Env) -> None:
+        """Takes up to 2,000 frames of the first episode."""
+        require("rgb_array" in env.metadata["render_modes"], f"{args.env_id} has no rgb_array render mode for --video.")
+        fps = env.metadata.get("render_fps") or 30
+        timing.update({"duration": max(20, 1000 / fps), "loop": 0} if suffix == ".gif" else {"fps": fps})
+        frames.extend([np.array(env.render())] if len(frames) < 2000 else [])
+
+    agent, episodes = load_agent(path).to(choose_device(args)), args.eval_episodes or Args.eval_episodes
+    if args.video:
+        suffix, frames, timing, args.eval_episodes = Path(args.video).suffix.lower(), list[Any](), dict[str, Any](), 1
+        require(suffix in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file, not {args.video}.")
+        evaluate(agent, args, on_step=film, render_mode="rgb_array")
+        try:
+            import imageio.v3
+            Path(args.video).parent.mkdir(parents=True, exist_ok=True)
+            imageio.v3.imwrite(Path(args.video), frames, **timing)
+        except (ImportError, OSError) as error:
+            raise UsageError(f'Cannot write {args.video}: {str(error).splitlines()[0]}. '
+                             'Videos need a writable path and: pip install "imageio[ffmpeg]"') from error
+        print(f"Wrote {len(frames)} frames to {args.video}")
+    args.eval_episodes = episodes
+    returns, metrics = evaluate(agent, args, render_mode="human") if args.render else evaluate(agent, args)
+    print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} "
+          f"{'greedy' if args.eval_greedy else 'sampled'} episodes{listed(metrics)}")

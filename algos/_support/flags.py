@@ -1,0 +1,140 @@
+"""Flags"""
+
+import json
+import math
+import os
+from dataclasses import asdict, dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import torch
+from pydantic import JsonValue, NonNegativeFloat, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
+
+from .above import Hyperparameters
+from .errors import UsageError, plain, require, require_memory
+
+LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "seed": 2**62, "stop_return": math.inf}
+FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
+              "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data")  # may change on --resume
+
+
+@dataclass(kw_only=True)
+class Args(Hyperparameters):
+    env_kwargs: dict[str, JsonValue] = field(default_factory=dict)
+    """A JSON object of arguments for the environment, max_episode_steps included."""
+    seed: NonNegativeInt = 1
+    """The same seed gives the same run on a CPU."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    num_threads: PositiveInt = 1
+    """CPU threads for PyTorch. More can help a run that is alone, and badly slow runs side by side."""
+    run_dir: str | None = None
+    """The folder to write; by default a new one under runs/."""
+    eval_every: NonNegativeInt = 20_000
+    """Steps between evaluations; 0 evaluates only at the end."""
+    eval_episodes: NonNegativeInt = 20
+    """Episodes in an evaluation; 0 never evaluates, and opens no environment for it."""
+    eval_greedy: bool = True
+    """Take the best action in evaluation and --play, and not a sampled one."""
+    checkpoint_every: NonNegativeFloat = 60.0
+    """Seconds between checkpoints."""
+    stop_return: float | None = None
+    """Stop once an evaluation's mean return reaches this or, with no evaluation, that of 100 training episodes."""
+    init_from: str | None = None
+    """Start a new run from the agent of this run folder or .pt file."""
+    resume: str | None = None
+    """Continue this run folder with its saved settings."""
+    play: str | None = None
+    """Evaluate this run folder or .pt file instead of training."""
+    render: bool = False
+    """With --play: show the episodes in a window."""
+    video: str | None = None
+    """With --play: write the first episode to this .gif or .mp4 file."""
+
+    factory: ClassVar[Any] = None  # the `env` that `train` was given
+    former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
+    home: ClassVar[Any] = None  # where the run began, if env_id is a checkpoint's word and not the user's
+
+    def __new__(cls, **flags: Any) -> Self:
+        """Notes which flags were given: a resumed run takes the others from its checkpoint."""
+        args = super().__new__(cls)
+        vars(args)["given"] = tuple(flags)
+        return args
+
+
+def as_flag(name: Any) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def checked(flags: dict[str, Any]) -> Args:
+    """The flags as JSON values, with each in its range, and 1e6 a whole number."""
+    flags = {name: json.loads(value) if name == "env_kwargs" and isinstance(value, str)
+             else plain(value, as_flag(name), as_json=True) for name, value in flags.items()}
+    for name, value in flags.items():
+        limit = LIMITS.get(name, 1e300)
+        require(not isinstance(value, int | float) or abs(value) <= limit,
+                f"{as_flag(name)} must be a number of at most {limit:,}, not {value}.")
+    try:
+        return TypeAdapter(Args).validate_python(flags)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UsageError(f"{as_flag(problem['loc'][0])} cannot be {problem['input']!r}: {problem['msg']}.") from None
+
+
+def given_flags(args: Args) -> dict[str, Any]:
+    return {name: value for name, value in asdict(checked(asdict(args))).items()
+            if name in vars(args)["given"] or getattr(args, name) != getattr(Args(), name)}
+
+
+def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
+    """A checkpoint's settings, under the flags that the user gave. It has no say in what is written, or where."""
+    saved = Args.former | {name: value for name, value in checkpoint["args"].items()
+                           if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
+    if "env_kwargs" in given and given.get("env_id") in (None, saved.get("env_id")):
+        given["env_kwargs"] = saved["env_kwargs"] | given["env_kwargs"]
+    args = checked(saved | given)
+    vars(args)["home"] = None if "env_id" in given else str(checkpoint["home"])
+    return args
+
+
+def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
+    """The saved settings, with the changes that resuming allows."""
+    require(os.path.realpath(args.run_dir or str(args.resume)) == os.path.realpath(str(args.resume)),
+            "--resume continues in the same folder. Leave out --run-dir, or copy the folder first.")
+    args = saved_args(checkpoint, **given_flags(args) | {"run_dir": args.resume})
+    for name, old in asdict(saved_args(checkpoint)).items():
+        new = getattr(args, name)
+        moved = name == "env_id" and (old.startswith("<") or (".py:" in old and Path(old).name == Path(new).name))
+        require(new == old or moved or name in FREE_FLAGS,
+                f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
+    require(args.total_timesteps >= checkpoint["steps"],
+            f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
+    return args
+
+
+def choose_device(args: Args) -> torch.device:
+    if args.device == "auto":  # a small network spends longer reaching a GPU than computing on a CPU
+        return torch.device("cuda" if max(args.hidden_sizes, default=0) >= 512 and torch.cuda.is_available() else "cpu")
+    gpus = [f"cuda:{n}" for n in range(torch.cuda.device_count())]
+    present = ["cpu", *(["cuda", *gpus] if gpus else []), *(["mps"] if torch.backends.mps.is_available() else [])]
+    require(args.device in present, f"--device {args.device} is not available. Choose from auto, {', '.join(present)}.")
+    return torch.device(args.device)
+
+
+def require_room(args: Args, inputs: int) -> None:
+    """Lower bounds: a weight has a gradient and two moments, and a row of a batch has its activations."""
+    require_memory(16 * sum(m * n for m, n in pairwise(args.hidden_sizes)), "--hidden-sizes")
+    rows = max(vars(args).get("batch_size", 1), vars(args).get("num_envs", 1) * vars(args).get("num_steps", 1))
+    require_memory(rows * (inputs + 4 * sum(args.hidden_sizes)), "--num-envs, --num-steps or --batch-size")
+
+
+def require_one_rollout(args: Args) -> None:
+    require(args.total_timesteps >= args.num_envs * args.num_steps,
+            f"--total-timesteps {args.total_timesteps} is too small for one update: raise it to "
+            f"--num-envs × --num-steps = {args.num_envs * args.num_steps}, or lower those.")
+
+
+def require_minibatches(args: Args) -> None:
+    require(args.num_minibatches <= args.num_envs * args.num_steps,
+            "--num-minibatches cannot exceed the steps in a rollout, --num-envs × --num-steps.")

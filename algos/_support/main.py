@@ -1,0 +1,79 @@
+"""The ways in"""
+
+import contextlib
+import copy
+import functools
+import json
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any, get_origin
+
+import gymnasium as gym
+import torch
+import tyro
+
+from .above import Hyperparameters, train
+from .checkpoints import read_checkpoint
+from .errors import UsageError, require
+from .evaluation import play
+from .flags import Args, given_flags, saved_args
+
+
+def closing_its_run(train: Callable[..., Any]) -> Callable[..., Any]:
+    """`run.training` closes a run. This does so too if an error comes first, as from an edit to the networks."""
+    @functools.wraps(train)
+    def guarded(args: Args, *more: Any, **options: Any) -> Any:
+        args = copy.copy(args)
+        with contextlib.ExitStack() as vars(args)["cleanup"]:
+            return train(args, *more, **options)
+
+    return guarded
+
+
+train = closing_its_run(train)
+
+
+def parse_flags() -> Args:
+    def rule(flag: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
+        parse: Any = json.loads if flag.type is not int else lambda text: int(text) if text.isdigit() else float(text)
+        spec = tyro.constructors.PrimitiveConstructorSpec(
+            1, "INT" if flag.type is int else "JSON", lambda words: parse(*words), lambda _: True, lambda x: [str(x)])
+        return spec if flag.type is int or get_origin(flag.type) is dict else None  # an int may be spelled 1e6
+
+    registry = tyro.constructors.ConstructorRegistry()
+    registry.primitive_rule(rule)
+    args = tyro.cli(Args, description=Hyperparameters.__doc__, registry=registry)
+    vars(args)["given"] = re.findall(r"(?m)^__(?:no_)?(\w+)", "\n".join(sys.argv).replace("-", "_"))
+    return args
+
+
+def main() -> None:
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="replace")  # a Windows pipe has no γ
+    args = parse_flags()
+    try:
+        if args.play:
+            require(not (args.resume or args.init_from), "--play goes without --resume and --init-from.")
+            args = saved_args(read_checkpoint(path := args.play), **{"device": "auto"} | given_flags(args))
+            torch.set_num_threads(args.num_threads)
+            play(args, path)
+        else:
+            train(args)
+    except (UsageError, gym.error.DependencyNotInstalled, FloatingPointError, OSError) as error:
+        failure = isinstance(error, FloatingPointError | OSError)
+        if failure and traceback.extract_tb(error.__traceback__)[-1].filename != main.__code__.co_filename:
+            raise  # from the environment's own code, which the traceback points to
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1 if failure else 2)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "allocate" not in str(error):
+            raise
+        sys.exit("Error: The memory ran out. Lower --hidden-sizes, --num-envs, or the size of a batch or a buffer.")
+    except (KeyboardInterrupt, SystemExit) as error:
+        sys.exit(getattr(error, "code", 130) or "Error: The environment called sys.exit.")
+
+
+if __name__ == "__main__":
+    main()

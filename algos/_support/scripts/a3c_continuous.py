@@ -1,0 +1,24 @@
+"""This script's own"""
+
+import gymnasium as gym
+from gymnasium import spaces
+from pydantic import NonNegativeInt
+
+from .. import flags
+from ..flags import require_one_rollout
+from ..spaces import require_actions
+from ..workers import require_cpu, start_envs, work
+
+
+class Args(flags.Args):
+    eval_every: NonNegativeInt = 50_000
+
+
+def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
+    require_actions(action_space, spaces.Box)
+    require_one_rollout(args)
+    require_cpu(args)
+
+
+if __name__ == "__worker__":
+    work(*globals()["JOB"])

@@ -1,0 +1,35 @@
+"""This script's own"""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import gymnasium as gym
+from pydantic import NonNegativeInt
+
+from .. import flags
+from ..above import Prices, synthetic_prices
+from ..portfolios import make_env, read_prices, start_envs
+from ..replay import load_tensors, require_one_update
+
+
+class Args(flags.Args):
+    eval_every: NonNegativeInt = 6_000
+    eval_episodes: NonNegativeInt = 1
+    env_kwargs: ClassVar[dict[str, Any]] = {}  # the problem is in this file
+
+    def __post_init__(self) -> None:
+        self.data = self.data and os.path.abspath(self.data)  # so that the run opens from any folder
+
+    @property
+    def env_id(self) -> str:
+        return Path(self.data).name if self.data else "synthetic-market"
+
+    @cached_property
+    def prices(self) -> "Prices":
+        return read_prices(Path(self.data)) if self.data else synthetic_prices(self.signal, self.seed)
+
+
+def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
+    require_one_update(args)

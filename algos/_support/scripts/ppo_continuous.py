@@ -1,0 +1,21 @@
+"""This script's own"""
+
+import gymnasium as gym
+from gymnasium import spaces
+
+from .. import flags
+from ..flags import require_minibatches, require_one_rollout
+from ..processes import start_envs
+from ..spaces import require_actions
+from ..vectors import make_env, play_episodes
+
+
+class Args(flags.Args):
+    async_envs: bool = False
+    """Step each environment in a subprocess, which pays when steps are slow."""
+
+
+def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
+    require_actions(action_space, spaces.Box)
+    require_one_rollout(args)
+    require_minibatches(args)

@@ -1,0 +1,43 @@
+"""This script's own"""
+
+import random
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import spaces
+from pydantic import NonNegativeInt
+
+from .. import flags
+from ..errors import require
+from ..replay import load_tensors, require_one_update
+from ..run import Run
+from ..spaces import require_actions
+from ..stepping import Envs
+from ..vectors import Slot, make_env, play_episodes, training_envs
+
+
+class Args(flags.Args):
+    eval_every: NonNegativeInt = 2_000
+
+
+def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
+    require_actions(action_space, spaces.Box)
+    require_one_update(args)
+
+
+class RandomRestart(gym.Wrapper):
+    """Truncates the episode with some probability at each step, so that training sees more first states."""
+
+    def __init__(self, env: gym.Env, probability: float) -> None:
+        super().__init__(env)
+        self.probability = probability
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return obs, reward, terminated, truncated or random.random() < self.probability, info
+
+
+def start_envs(run: "Run") -> Envs:
+    chance, envs = run.args.restart_probability, training_envs(run)
+    require(not (chance and isinstance(envs[0], Slot)), "--restart-probability cannot restart a part of a VectorEnv.")
+    return Envs(run, [RandomRestart(env, chance) for env in envs] if chance else envs)

@@ -1,0 +1,58 @@
+"""The training environments"""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .above import Transitions
+from .environments import open_envs, reset_with_seed
+from .errors import as_number, require_finite
+from .run import Run
+from .spaces import flatten_observations
+
+
+class Envs:
+    """They are stepped together, and reset as they end. `obs` and `infos` are the current ones."""
+
+    def __init__(self, run: Any, envs: list[Any]) -> None:
+        self.run, self.envs = run, envs
+        self.returns, self.lengths = np.zeros(len(envs)), np.zeros(len(envs), int)
+        obs, infos = zip(*[reset_with_seed(env, random.getrandbits(32)) for env in envs], strict=True)
+        self.obs, self.infos = self.observe(obs), list(infos)
+
+    def observe(self, batch: Sequence[Any]) -> Tensor:
+        obs = flatten_observations(self.run.observation_space, batch)
+        require_finite("observation", obs, self.run.steps)
+        return torch.from_numpy(obs).to(self.run.device)
+
+    def step(self, action: Tensor) -> Transitions:
+        run, obs = self.run, self.obs
+        run.obey_signals(patience=2.0)
+        if action.is_floating_point():
+            require_finite("policy's action", action.cpu().numpy(), run.steps)
+        results = [env.step(a) for env, a in zip(self.envs, run.agent.env_actions(action), strict=True)]
+        observations, *columns, infos = zip(*results, strict=True)
+        run.steps += len(self.envs)
+        reward, terminated, truncated = ([as_number(name, x) for x in column] for name, column in zip(
+            ("The reward", "terminated", "truncated"), columns, strict=True))
+        outcome = np.array([reward, terminated, truncated], np.float32)
+        require_finite("reward", outcome, run.steps)
+        next_obs = self.observe(observations)
+        self.obs, self.infos = next_obs, list(infos)
+        self.returns += reward
+        self.lengths += 1
+        ended = [i for i in range(len(self.envs)) if terminated[i] or truncated[i]]
+        run.log_episodes([(self.returns[i], self.lengths[i], infos[i].get("episode_metrics", {})) for i in ended])
+        for i in ended:
+            self.obs, (first_obs, self.infos[i]) = self.obs.clone(), self.envs[i].reset()  # next_obs keeps the last one
+            self.obs[i], self.returns[i], self.lengths[i] = self.observe([first_obs])[0], 0, 0
+        paid, *end_flags = torch.from_numpy(outcome).to(run.device).unbind()
+        return Transitions(obs, action, paid, next_obs, *end_flags)
+
+
+def start_envs(run: Run) -> Envs:
+    return Envs(run, open_envs(run, run.args.num_envs))
