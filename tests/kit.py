@@ -38,11 +38,9 @@ def exempt(*groups):
     return only(*[path.stem for path in all_scripts() if not any(path.stem in group for group in groups)])
 
 
-def having(text, but=()):
-    """Narrows the `script` fixture to the scripts whose source holds some text, such as a definition."""
-    names = [path.stem for path in all_scripts() if text in path.read_text() and path.stem not in but]
-    assert names, text
-    return only(*names)
+def among(group):
+    """Narrows the `script` fixture to a set of scripts, such as one of groups.py."""
+    return only(*sorted(group))
 
 
 class Outcome(NamedTuple):

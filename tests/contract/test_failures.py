@@ -12,7 +12,8 @@ import psutil
 import pytest
 import torch
 from exemptions import A3C, OWN_PROBLEM, PIXELS, SUPERVISED, TEAMS
-from kit import ENVS, checkpoint, exempt, having, only, read, wait_for_steps, wait_until, weights
+from groups import ASYNC_ENVS, MINIBATCHED, REPLAYING
+from kit import ENVS, among, checkpoint, exempt, only, read, wait_for_steps, wait_until, weights
 
 ENDLESS = {"total_timesteps": 10**8, "checkpoint_every": 0.05}
 
@@ -74,12 +75,12 @@ def test_missing_extras(script, monkeypatch):
     assert code == 2 and "pip install" in err
 
 
-@having("buffer_size: Count")
+@among(REPLAYING)
 def test_a_buffer_larger_than_memory(script):
     assert_refused(script, "--buffer-size", buffer_size=10**13)
 
 
-@having("num_minibatches: Count")
+@among(MINIBATCHED)
 def test_degenerate_minibatches(script):
     assert_refused(script, "--num-minibatches", num_minibatches=17)
     script.tiny_run(num_envs=1, num_steps=1, num_minibatches=1, total_timesteps=4)
@@ -193,7 +194,7 @@ def test_a_second_ctrl_c_quits_at_once(script):
         assert process.exitcode == 130
 
 
-@having("async_envs: bool")
+@among(ASYNC_ENVS)
 @pytest.mark.parametrize("victim", ["worker", "parent", "group"])
 def test_a_dead_process_leaves_no_orphan(script, victim):
     def alive(worker):

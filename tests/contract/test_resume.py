@@ -9,7 +9,7 @@ import pytest
 import torch
 from envs import Toy
 from exemptions import A3C, APPLIED, NO_EPISODES, OWN_PROBLEM
-from kit import ENVS, checkpoint, edited_copy, exempt, having, read, weights
+from kit import ENVS, checkpoint, edited_copy, exempt, only, read, weights
 
 from benchmarks.report.runs import read_scalars
 from benchmarks.scripts import load_script
@@ -116,7 +116,7 @@ def test_video_of_the_default_task(script):
     assert script.name not in APPLIED or script.cli("--play", "run", "--render", "--eval-episodes", "1").code == 0
 
 
-@having("alpha: Positive")
+@only("sac_continuous")
 def test_the_temperature_carries_on_after_a_resume(script):
     script.tiny_run(total_timesteps=400, learning_rate=2e-3)
     before = checkpoint()["agent"]["log_alpha"]

@@ -7,7 +7,8 @@ import pytest
 import torch
 from envs import Toy
 from exemptions import NO_EPISODES, OWN_PROBLEM, PIXELS, SUPERVISED, TEAMS
-from kit import exempt, having, only, weights
+from groups import ASYNC_ENVS, BOUNDED
+from kit import among, exempt, only, weights
 
 from benchmarks.report.runs import read_scalars
 
@@ -69,7 +70,7 @@ def test_a_reused_observation_array_changes_nothing(script):
     assert torch.equal(weights("copied"), weights("reused"))
 
 
-@having("def scale_to_bounds", but=SUPERVISED)
+@among(BOUNDED - SUPERVISED)
 def test_first_actions_spread_around_the_middle_of_the_bounds(script):
     settings = {"learning_starts": 0, "noise_theta": 1.0, "learning_rate": 1e-9}
     script.tiny_run(options={"actions": "box", "log": "actions.txt"}, total_timesteps=256,
@@ -100,7 +101,7 @@ def test_unusable_masks_are_named(script, form, words):
     assert code == 2 and words in err
 
 
-@having("async_envs: bool")
+@among(ASYNC_ENVS)
 def test_subprocesses_give_the_same_run(script):
     script.tiny_run(run_dir="here")
     script.tiny_run(run_dir="there", async_envs=True)

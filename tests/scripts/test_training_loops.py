@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 from exemptions import IMITATORS, OWN_PROBLEM, PIXELS
-from kit import checkpoint, having, only, weights
+from groups import CLIPPED, GAE
+from kit import among, checkpoint, only, weights
 from torch.overrides import TorchFunctionMode
 
 from benchmarks.check.probe_envs import Absorb, Chain, Idle, Masked
@@ -17,7 +18,7 @@ from benchmarks.report.runs import read_scalars
 
 
 @pytest.mark.slow
-@having("gae_lambda: Fraction", but=OWN_PROBLEM | IMITATORS | PIXELS)  # a shared torso is too noisy for this
+@among(GAE - OWN_PROBLEM - IMITATORS - PIXELS)  # a shared torso is too noisy for this
 @pytest.mark.parametrize("flags", [{"gae_lambda": 1.0}, {"gae_lambda": 0.95, "num_steps": 1, "num_envs": 23}])
 def test_chain_values_for_other_lambdas_and_one_step_rollouts(script, flags):
     trained = Subject(script.path, Path()).train(Chain, 150, **flags)
@@ -59,7 +60,7 @@ def test_one_legal_action_has_entropy_zero(script):
     assert read_scalars(trained.folder)["losses/entropy"][1][0] == 0 and weights(trained.folder).isfinite().all()
 
 
-@having("def clipped_surrogate_loss", but={"ppo_graph_explainer"})  # its updates differ in number
+@among(CLIPPED - {"ppo_graph_explainer"})  # its updates differ in number
 def test_the_ratio_is_one_in_the_first_minibatch_of_every_update(script):
     with mock.patch.object(script.module, "clipped_surrogate_loss", wraps=script.clipped_surrogate_loss) as loss:
         script.tiny_run(learning_rate=0.03)

@@ -1,0 +1,15 @@
+"""The scripts that have a feature. contract/test_groups.py holds each list to the scripts themselves."""
+
+REPLAYING = {"ddpg", "ddpg_portfolio", "dqn", "gail", "maddpg", "naf", "sac_continuous", "td3"}
+CLIPPED = {"airl", "gail", "mappo", "ppo_atari", "ppo_continuous", "ppo_discrete", "ppo_distributed",
+           "ppo_graph_explainer", "ppo_lstm", "ppo_portfolio", "ppo_snake"}
+MINIBATCHED = CLIPPED | {"trpo"}
+GAE = MINIBATCHED | {"a2c", "a2c_icm", "a3c_atari", "a3c_continuous", "a3c_mario", "acktr", "actor_critic_multilabel",
+                     "vpg"}
+ASYNC_ENVS = {"ppo_continuous", "ppo_discrete"}
+BOUNDED = {"a2c", "a2c_icm", "a3c_continuous", "acktr", "airl", "bc", "ddpg", "gail", "maddpg", "mappo", "naf",
+           "ppo_continuous", "ppo_distributed", "ppo_lstm", "sac_continuous", "td3", "trpo", "vpg"}
+
+# Each group with the flag, or the module's attribute, that its members have and no other script has.
+MARKS = {"buffer_size": REPLAYING, "clipped_surrogate_loss": CLIPPED, "num_minibatches": MINIBATCHED,
+         "gae_lambda": GAE, "async_envs": ASYNC_ENVS, "scale_to_bounds": BOUNDED}
