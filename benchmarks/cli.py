@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import io
+import json
 import shutil
 import signal
 import sys
@@ -11,14 +13,18 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from .errors import HarnessError, require_extra
+from .run.files import unlinked_folder
 from .run.jobs import parse_grid, sweep
 from .run.launch import Runner, launch
 from .run.local import core_count, run_locally
+from .run.slurm_options import parse_options
 from .scripts import all_scripts, copy_script, find_script, summary
 
 SCRIPT_HELP = "a script's name, or the path of your copy"
+IMPORT_WARNING = "It imports the environment's module or file that a saved run names, so use runs that you trust."
 COMPARISON_PARTS = ["time", "work", "threads"]
 
 
@@ -30,7 +36,7 @@ def chosen_runner(args: argparse.Namespace, out: Path) -> Runner:
     if getattr(args, "slurm", None) is None:
         return partial(run_locally, workers=args.workers)
     require_extra("slurm", "submitit")
-    from .run.slurm import parse_options, run_on_slurm
+    from .run.slurm import run_on_slurm
     return partial(run_on_slurm, folder=out.resolve() / ".slurm", options=parse_options(args.slurm))
 
 
@@ -62,14 +68,15 @@ def report_command(args: argparse.Namespace) -> bool:
     """Draw learning curves and tabulate final returns, over seeds."""
     require_extra("bench", "matplotlib", "scipy")
     from .report.report import report
-    report(args.folders, args.out or args.folders[0] / "report", args.curve)
+    report(args.folders, args.out or unlinked_folder(args.folders[0] / "report"), args.curve)
     return True
 
 
 def record_command(args: argparse.Namespace) -> bool:
     """Write a trained agent's greedy episodes as demonstrations, for bc, gail and airl."""
     from .run.record import record
-    record(args.run, args.episodes, args.out, args.script and find_script(args.script), args.seed)
+    given = {name: value for name in ("env_id", "env_kwargs") if (value := getattr(args, name))}
+    record(args.run, args.episodes, args.out, args.script and find_script(args.script), args.seed, **given)
     return True
 
 
@@ -123,20 +130,28 @@ def count(text: str) -> int:
     return int(text)
 
 
+def json_object(text: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(content := json.loads(text), dict):
+            return content
+    raise argparse.ArgumentTypeError(f"""must be a JSON object, such as '{{"g": 9}}', not {text}""")
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="plainrl", description="The harness around the PlainRL scripts.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(function: Callable[[argparse.Namespace], bool]) -> Callable[..., argparse.Action]:
+    def command(function: Callable[[argparse.Namespace], bool],
+                warning: str | None = None) -> Callable[..., argparse.Action]:
         subparser = commands.add_parser(function.__name__.removesuffix("_command"), help=function.__doc__,
-                                        description=function.__doc__, allow_abbrev=False)
+                                        description=function.__doc__, epilog=warning, allow_abbrev=False)
         subparser.set_defaults(function=function)
         return subparser.add_argument
 
     command(list_command)
-    copy, run, report = command(copy_command), command(run_command), command(report_command)
-    record = command(record_command)
-    check, smoke, regress = command(check_command), command(smoke_command), command(regress_command)
+    copy, run, report = command(copy_command), command(run_command, IMPORT_WARNING), command(report_command)
+    record = command(record_command, IMPORT_WARNING)
+    check, smoke, regress = command(check_command), command(smoke_command), command(regress_command, IMPORT_WARNING)
     compare, speed = command(compare_command), command(speed_command)
     for add in (copy, check):
         add("script", metavar="SCRIPT", help=SCRIPT_HELP)
@@ -157,6 +172,8 @@ def make_parser() -> argparse.ArgumentParser:
     record("--out", type=Path, required=True, metavar="FILE", help="the .npz file to write")
     record("--script", metavar="FILE", help="your copy, if an edited one made the run")
     record("--seed", type=count, default=1, help="of the first episode (default: 1)")
+    record("--env-id", metavar="ID", help="default: the run's, but a file.py:function must be given again")
+    record("--env-kwargs", type=json_object, metavar="JSON", help="merged with the run's")
     check("--seed", type=int, default=1, help="default: 1")
     check("--only", nargs="+", metavar="EXPERIMENT", help="such as time-limits")
     regress("--full", action="store_true", help="every task with all its seeds, not the quick tier")
@@ -178,6 +195,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(words: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack γ or ±; stderr escapes them already
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:] if words is None else words
     split = words.index("--") if "--" in words and words[0] == "run" else len(words)
     args = make_parser().parse_args(words[:split], argparse.Namespace(flags=words[split + 1:]))

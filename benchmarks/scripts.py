@@ -58,10 +58,9 @@ def algorithm_of(path: Path) -> str:
 
 
 def summary(path: Path) -> str:
-    """The first line of the docstring of Args, which says what the script suits."""
-    args = next(node for node in ast.parse(path.read_bytes()).body if getattr(node, "name", "") == "Args")
-    assert isinstance(args, ast.ClassDef)
-    return (ast.get_docstring(args) or "").partition("\n")[0]
+    """The first line of the flags' docstring, which says what the script suits. An older script has only Args."""
+    classes = {node.name: node for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.ClassDef)}
+    return (ast.get_docstring(classes.get("Hyperparameters") or classes["Args"]) or "").partition("\n")[0]
 
 
 def copy_script(path: Path, folder: Path) -> Path:

@@ -153,8 +153,9 @@ def memory(subject: Subject) -> str:
 
 def forgetting(subject: Subject) -> str:
     trained = subject.train(Cue, 300 if subject.pixels else 100, {"previous": True}, history=2, lstm_size=32)
-    returns = read_scalars(trained.folder)["charts/episodic_return"][1]
-    return compare("return for the previous episode's cue", [returns[-300:].mean()], [0.5], 0.12, {
+    steps, returns = read_scalars(trained.folder)["charts/episodic_return"]
+    latest = returns[steps > steps[-1] - 300]  # by step, since episodes that end together may share a point
+    return compare("return for the previous episode's cue", [latest.mean()], [0.5], 0.12, {
         "the memory is not cleared when an episode starts": [1],
     }, "something of one episode reaches the next")
 

@@ -68,7 +68,7 @@ def keep_result(part: str, name: str, result: dict[str, Any]) -> None:
                                                   "versions": installed_versions()}
     parts = [f'  "{part}": {{\n' + ",\n".join(f'    "{name}": {json.dumps(entry)}' for name, entry in entries.items())
              + "\n  }" for part, entries in record.items()]
-    RECORD.write_text("{\n" + ",\n".join(parts) + "\n}\n")
+    RECORD.write_text("{\n" + ",\n".join(parts) + "\n}\n", encoding="utf-8")
 
 
 def report(results: dict[str, dict[str, Any]]) -> str:

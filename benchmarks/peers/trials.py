@@ -11,8 +11,8 @@ import gymnasium as gym
 
 from ..errors import HarnessError
 from ..report.runs import read_scalars
+from ..run.child import run_as_main
 from ..run.jobs import Job, read_json
-from ..run.local import run_as_main
 from .isolation import in_new_process
 from .peer_settings import PeerSettings, translated
 

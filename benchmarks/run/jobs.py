@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import HarnessError
+from .files import cleared, unlinked
 
-COMPLETE = ("finished", "solved")
+COMPLETE = ("finished", "solved", "stopped")  # a callback stops a run on purpose
 
 
 def read_json(path: Path) -> dict[str, Any]:
     """The file's object, or an empty one if the file is missing or damaged."""
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return {}
     return content if isinstance(content, dict) else {}
 
@@ -39,11 +40,16 @@ class Job:
     def log(self) -> Path:
         return self.folder / "log.txt"
 
+    def add_to_log(self, line: str) -> None:
+        with unlinked(self.log).open("a", encoding="utf-8") as log:
+            print(line, file=log)
+
     def result(self) -> dict[str, Any]:
         return read_json(self.folder / "result.json")
 
     def saved_flags(self) -> list[str]:
-        return read_json(self.folder / "job.json").get("flags", [])
+        flags = read_json(self.folder / "job.json").get("flags")
+        return [str(word) for word in flags] if isinstance(flags, list) else []
 
     def script_digest(self) -> str:
         return hashlib.sha256(self.script.read_bytes()).hexdigest()
@@ -54,10 +60,13 @@ class Job:
     def remember_flags(self) -> None:
         content = {"label": self.label or self.script.stem, "varied": self.varied, "flags": self.flags,
                    "script_sha256": self.script_digest()}
-        (self.folder / "job.json").write_text(json.dumps(content, indent=2), encoding="utf-8")
+        cleared(self.folder / "job.json").write_text(json.dumps(content, indent=2), encoding="utf-8")
 
     def prepare(self) -> list[str]:
-        """The script's arguments. On a resume, the script itself refuses a changed hyperparameter."""
+        """The script's arguments. A resume gets them all again.
+
+        The script then refuses a changed hyperparameter, and may call a function that --env-id names.
+        """
         self.folder.mkdir(parents=True, exist_ok=True)
         if (self.folder / "checkpoint.pt").exists():
             return [*self.flags, "--resume", str(self.folder)]

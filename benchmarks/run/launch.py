@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from tqdm import tqdm
 
-from .jobs import Job
+from .jobs import COMPLETE, Job
 
 Runner = Callable[[list[Job]], Iterator[tuple[Job, bool]]]
 
@@ -19,10 +19,10 @@ def launch(jobs: list[Job], runner: Runner) -> list[Job]:
     endings = tqdm(runner(pending) if pending else [], total=len(pending), unit="run", disable=None, leave=False)
     for number, (job, succeeded) in enumerate(endings, start=1):
         result = job.result()
-        if succeeded and result.get("eval_returns"):
+        if succeeded and result.get("status") in COMPLETE:
             job.remember_flags()
-            news = (f"{result['status']}, return {statistics.fmean(result['eval_returns']):.1f} after "
-                    f"{result['steps']:,} steps and {result['train_seconds']:.0f} s")
+            score = f", return {statistics.fmean(result['eval_returns']):.1f}" if result["eval_returns"] else ""
+            news = f"{result['status']}{score} after {result['steps']:,} steps and {result['train_seconds']:.0f} s"
         else:
             failed.append(job)
             news = f"FAILED: {job.failure()} (see {job.log})"

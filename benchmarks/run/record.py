@@ -1,9 +1,12 @@
 """Writing a trained agent's episodes as demonstrations."""
 
+import contextlib
+import importlib.util
 import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +56,37 @@ def as_arrays(episodes: Iterable[list[tuple]]) -> dict[str, Any]:
     return dict(zip(ARRAYS, map(np.array, zip(*steps, strict=True)), strict=True))
 
 
-def record(run: Path, episodes: int, out: Path, script: Path | None = None, seed: int = 0) -> None:
+def expose_module(env_id: str, home: str) -> None:
+    """Lets a `module:Id` be imported from the folder in which its run began, if it lies there and nowhere else."""
+    module = env_id.rpartition(":")[0]
+    package = "" if module.endswith(".py") else module.partition(".")[0]
+    if package.isidentifier() and not importlib.util.find_spec(package) and PathFinder.find_spec(package, [home]):
+        sys.path.append(home)
+
+
+def open_env(module: Any, checkpoint: dict[str, Any], given: dict[str, Any]) -> Any:
+    """The run's environment, under the --env-id and --env-kwargs that the user gave."""
+    saved = checkpoint["args"]
+    if absent := given.keys() - saved.keys():
+        raise HarnessError(f"{checkpoint['script']} has no --{min(absent).replace('_', '-')}.")
+    if "env_kwargs" in given and given.get("env_id") in (None, saved.get("env_id")):
+        given = given | {"env_kwargs": saved["env_kwargs"] | given["env_kwargs"]}
+    if not hasattr(module, "Hyperparameters"):  # a script of version 0.1 does not look in `home` by itself
+        expose_module((saved | given).get("env_id", ""), checkpoint["home"])
+    return module.make_env(module.saved_args(checkpoint, **given))
+
+
+def require_fit(env: Any, agent: Any) -> None:
+    if hasattr(env, "slots"):
+        raise HarnessError("The run's environment is a vector environment, and `record` plays one episode at a time. "
+                           "Give a single one with --env-id.")
+    theirs, ours = (f"{side.observation_space} and {side.action_space}" for side in (env, agent))
+    if theirs != ours:  # as text, since == overlooks the order of a Dict's keys
+        raise HarnessError(f"The environment has the spaces {theirs}, but the agent has {ours}.")
+
+
+def record(run: Path, episodes: int, out: Path, script: Path | None = None, seed: int = 0, **given: Any) -> None:
+    """`given` may hold `env_id` and `env_kwargs`."""
     if out.suffix != ".npz":
         raise HarnessError(f"--out must name an .npz file, not {out}.")
     if out.exists():
@@ -65,9 +98,9 @@ def record(run: Path, episodes: int, out: Path, script: Path | None = None, seed
             raise HarnessError(f"{run} is of a script that plays no episodes.")
         if isinstance(agent.action_space, spaces.Dict):
             raise HarnessError(f"{run} has several agents. Demonstrations are of one.")
-        sys.path.append(checkpoint["home"])
         module.seed_everything(seed)
-        with module.make_env(module.saved_args(checkpoint)) as env:
+        with contextlib.closing(open_env(module, checkpoint, given)) as env:
+            require_fit(env, agent)
             cap = (env.spec and env.spec.max_episode_steps) or EPISODE_CAP
             played = [play_episode(env, module.episode_policy(agent, env), seed + n, cap) for n in range(episodes)]
     except module.UsageError as error:

@@ -1,6 +1,7 @@
 """Running jobs on a Slurm cluster, through submitit."""
 
 import contextlib
+import os
 import signal
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from typing import Any
 import submitit
 
 from ..errors import HarnessError
+from .child import UTF8_OUTPUT
+from .files import cleared, unlinked
 from .jobs import Job, read_json
 
 SUBMISSION_FILE = "slurm.json"
@@ -26,12 +29,18 @@ class ResumableJob:
     """Runs a job's script. Told of a pre-emption or a time limit, it has the script save, and queues itself again."""
 
     def __init__(self, job: Job) -> None:
-        self.job = job
+        self.job, self.terminated = job, False
+
+    def note_termination(self, *_: object) -> None:
+        """Slurm's SIGTERM reaches the script too, and a second one from us would cut its saving short."""
+        self.terminated = True
 
     def __call__(self) -> int:
         command = [sys.executable, str(self.job.script), *self.job.prepare()]
-        with self.job.log.open("ab") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT, preexec_fn=ignore_warning)
+        with unlinked(self.job.log).open("ab") as log:
+            self.process = subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT, preexec_fn=ignore_warning,
+                                            env=os.environ | UTF8_OUTPUT)
+        signal.signal(signal.SIGTERM, self.note_termination)
         while self.process.poll() is None:  # not wait(), whose lock `checkpoint` would need inside a signal handler
             time.sleep(0.2)
         if self.process.returncode in (128 + signal.SIGTERM, -signal.SIGTERM):
@@ -40,17 +49,10 @@ class ResumableJob:
 
     def checkpoint(self) -> submitit.helpers.DelayedSubmission:
         if hasattr(self, "process"):
-            self.process.terminate()
+            if not self.terminated:
+                self.process.terminate()
             self.process.wait()
         return submitit.helpers.DelayedSubmission(ResumableJob(self.job))
-
-
-def parse_options(entries: list[str]) -> dict[str, Any]:
-    """`timeout_min=60` to {"timeout_min": 60}."""
-    pairs = [entry.partition("=")[::2] for entry in entries]
-    if not all(name and value for name, value in pairs):
-        raise HarnessError("--slurm takes submitit's parameters as NAME=VALUE, such as timeout_min=120.")
-    return {name: int(value) if value.isdigit() else value for name, value in pairs}
 
 
 def earlier_submission(job: Job, executor: submitit.AutoExecutor) -> submitit.Job | None:
@@ -71,11 +73,11 @@ def submit(jobs: list[Job], folder: Path, options: dict[str, Any]) -> list[submi
         submissions = [earlier_submission(job, executor) for job in jobs]
         with contextlib.nullcontext() if all(submissions) else executor.batch():
             submitted = [old or executor.submit(ResumableJob(job)) for job, old in zip(jobs, submissions, strict=True)]
-    except (RuntimeError, ValueError, NameError) as error:
+    except (RuntimeError, ValueError, NameError, TypeError, AssertionError) as error:  # it checks types by assert
         raise HarnessError(f"Cannot submit to Slurm: {error}") from error
     for job, submission in zip(jobs, submitted, strict=True):
         job.folder.mkdir(parents=True, exist_ok=True)
-        (job.folder / SUBMISSION_FILE).write_text(f'{{"job_id": "{submission.job_id}"}}')
+        cleared(job.folder / SUBMISSION_FILE).write_text(f'{{"job_id": "{submission.job_id}"}}', encoding="utf-8")
     return submitted
 
 
@@ -97,6 +99,5 @@ def run_on_slurm(jobs: list[Job], folder: Path, options: dict[str, Any]) -> Iter
             pending.remove((job, submission))
             returned = submission.paths.result_pickle.exists() and not submission.exception()
             if not returned:
-                with job.log.open("a") as log:
-                    print(f"Slurm job {submission.job_id} ended early; see {submission.paths.stderr}", file=log)
+                job.add_to_log(f"Slurm job {submission.job_id} ended early; see {submission.paths.stderr}")
             yield job, returned and submission.result() == 0

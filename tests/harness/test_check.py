@@ -1,11 +1,15 @@
 """plainrl check: every script passes, and classic faults planted in copies are caught and named."""
 
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pytest
 from exemptions import OWN_PROBLEM
 from kit import edited_copy, exempt, plainrl
 
+from benchmarks.check import probes
+from benchmarks.check.diagnosis import Diagnosis
 from benchmarks.check.experiments import EXPERIMENTS
 
 TD_TARGET = "rollout.reward + args.gamma * (1 - rollout.terminated) * agent.state_values(rollout.next_obs)"
@@ -26,8 +30,7 @@ FAULTS = [
     ("ppo_discrete", "next_values, rollout.terminated,", "next_values, rollout.terminated.maximum(rollout.truncated),",
      "time-limits", "truncation is treated as termination"),
     ("ppo_discrete", "ratio.clamp(1 - clip_coef, 1 + clip_coef)", "ratio", "trust-region", "not clipped"),
-    ("ppo_discrete", "agent.act(obs, action_mask=info.get(\"action_mask\"))", "agent.act(obs)", "action-masks",
-     "mask forbids"),
+    ("ppo_discrete", ', action_mask=info.get("action_mask"))', ")", "action-masks", "mask forbids"),
     ("ppo_continuous", "x = self.normalizer(as_input(self, obs))", "x = as_input(self, obs)", "saved-normalizer",
      "not used in act"),
     ("ppo_continuous", "(1 - unit) / 2 * space.low + (1 + unit) / 2 * space.high", "unit", "continuous-choice",
@@ -116,3 +119,11 @@ def test_a_missing_copy_is_not_taken_for_the_built_in_script():
 def test_unknown_and_unsuitable_experiments():
     assert "no experiment luck" in plainrl("check", "vpg", "--only", "luck").err
     assert "suits" in plainrl("check", "vpg", "--only", "memory").err
+
+
+def test_forgetting_is_judged_on_the_last_steps_however_episodes_are_logged(monkeypatch):
+    steps = np.arange(8, 6401, 8)  # eight episodes to a point
+    monkeypatch.setattr(probes, "read_scalars",
+                        lambda _: {"charts/episodic_return": (steps, np.where(steps > 6000, 1, 0.5))})
+    with pytest.raises(Diagnosis, match="not cleared"):
+        probes.forgetting(mock.Mock())

@@ -12,7 +12,7 @@ from kit import ENVS, ROOT, checkpoint, edited_copy, plainrl, read, wait_for_ste
 
 from benchmarks.run import slurm
 from benchmarks.run.jobs import parse_grid, sweep
-from benchmarks.scripts import all_scripts, find_script
+from benchmarks.scripts import all_scripts, find_script, summary
 
 SHORT = ["--num-envs", "2", "--num-steps", "8", "--eval-episodes", "1", "--total-timesteps", "64"]
 SLOW = ["--env-id", f"{ENVS}:Toy", "--env-kwargs", '{"actions": "box", "pause": 0.002}', "--checkpoint-every", "0",
@@ -30,6 +30,18 @@ def test_list():
     assert "dqn Trains DQN on a task with discrete actions." in " ".join(out.split())
 
 
+def test_a_summary_comes_from_the_hyperparameters_or_else_from_args():
+    Path("old.py").write_text('class Args:\n    "Old."')
+    Path("new.py").write_text('class Hyperparameters:\n    "New."\nclass Args(Hyperparameters):\n    "Run flags."')
+    assert [summary(Path(name)) for name in ("old.py", "new.py")] == ["Old.", "New."]
+
+
+def test_help_survives_a_narrow_pipe():
+    done = subprocess.run([sys.executable, "-m", "benchmarks", "--help"], capture_output=True,
+                          env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 0 and rb"scripts \xd7 environments" in done.stdout
+
+
 def test_copy_overwrites_nothing():
     assert plainrl("copy", "dqn", "mine").code == 0
     assert Path("mine/dqn.py").read_bytes() == find_script("dqn").read_bytes()
@@ -42,7 +54,9 @@ def test_copy_overwrites_nothing():
     (["nothing"], "no script nothing"), (["vpg", "--grid", "gamma"], "FLAG=VALUE"), (["vpg", "vpg"], "would share"),
     (["vpg", "--", "--seed=3"], "sets --seed"), (["vpg", "--seeds", "0"], "at least 1"),
     (["vpg", "--grid", "gamma=1", "--", "--gamma", "1"], "both"), (["vpg", "--slurm", "gpu"], "NAME=VALUE"),
-    (["vpg", "--slurm", "cluster=local", "colour=red"], "colour")])
+    (["vpg", "--slurm", "cluster=local", "colour=red"], "colour"),
+    (["vpg", "--slurm", "cluster=local", "timeout_min=soon"], "timeout_min"),
+    (["vpg", "--slurm", "slurm_use_srun=maybe"], "cannot read slurm_use_srun")])
 def test_bad_sweeps_are_refused(words, complaint):
     code, _, err = plainrl("run", "--out", "out", *words)
     assert code == 2 and complaint in err and not list(Path().rglob("seed*"))
@@ -126,3 +140,19 @@ def test_a_preempted_job_resumes_from_its_checkpoint():
     assert submission.result() == 0 and "Interrupted at step" in job.log.read_text()
     assert read(job.folder / "config.json")["resume"] and job.is_done()
     assert checkpoint(job.folder)["optimizer"]["state"][0]["step"] >= 48
+
+
+def test_slurm_parameters_reach_sbatch_with_their_types(monkeypatch):
+    Path("bin").mkdir()
+    for name in ("srun", "sbatch", "squeue", "sacct"):
+        Path("bin", name).write_text("#!/bin/sh\n" + 'cp "$1" batch.sh; echo job 1' * (name == "sbatch"))
+        Path("bin", name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path('bin').resolve()}:{os.environ['PATH']}")
+    plainrl("run", "vpg", "--seeds", "1", "--out", "out", "--slurm", "mem_gb=1.5", "name=7", "slurm_account=007",
+            'slurm_setup=["module purge", "export A=1"]', "slurm_setup=[ -d x ] || true", "slurm_use_srun=False",
+            "slurm_exclusive=false", "slurm_constraint=[a|b]", 'slurm_additional_parameters={"nice": 5}')
+    batch = Path("batch.sh").read_text()
+    for text in ("--mem=1536MB", "--job-name=7", "--account=007", "--constraint='[a|b]'", "--nice=5",
+                 "\nmodule purge\nexport A=1\n[ -d x ] || true\n"):
+        assert text in batch
+    assert "srun " not in batch and "--exclusive" not in batch

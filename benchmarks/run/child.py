@@ -1,0 +1,58 @@
+"""Running a script in a process that the harness has started, and stopping it so that it saves."""
+
+import multiprocessing
+import os
+import runpy
+import signal
+import socket
+import sys
+import threading
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+from .files import unlinked
+
+UTF8_OUTPUT = {"PYTHONIOENCODING": "utf-8"}
+TWIN_SIGNAL_SECONDS = 0.2  # how much later than the harness a run may get a signal that was sent to both
+
+
+def stop_when_asked(request: Any, heard: socket.socket) -> None:
+    """Raises SIGTERM from within, since on Windows one from outside kills at once.
+
+    A run that has had a signal of its own is saving, and a second one would cut that short.
+    """
+    signalled = False
+    while heard in wait([heard, request]) or wait([heard], TWIN_SIGNAL_SECONDS):
+        signalled |= bool({signal.SIGINT, signal.SIGTERM} & set(heard.recv(4096)))
+    if signalled:
+        return
+    if hasattr(signal, "pthread_kill"):  # this also wakes a main thread that waits in a system call
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    else:
+        signal.raise_signal(signal.SIGTERM)
+
+
+def listen_for_stop(stop: Connection | None) -> None:
+    """The run stops when the other end of `stop` closes, or the harness dies."""
+    heard, tell = socket.socketpair()
+    tell.setblocking(False)
+    signal.set_wakeup_fd(tell.detach())  # Python writes there the number of each signal that it handles
+    if sys.platform != "win32":
+        os.setpgrp()  # the harness alone hears Ctrl-C, and passes it on once
+        os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))  # a worker's signals are not the run's
+    parent: Any = multiprocessing.parent_process()
+    threading.Thread(target=stop_when_asked, args=(stop or parent.sentinel, heard), daemon=True).start()
+
+
+def run_as_main(script: Path, arguments: list[str], log: Path, stop: Connection | None = None) -> None:
+    """What `python SCRIPT ARGUMENTS >> LOG 2>&1` does, in UTF-8."""
+    listen_for_stop(stop)
+    with unlinked(log).open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    os.environ.update(UTF8_OUTPUT)  # for its workers
+    sys.stdout = sys.stderr = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+    sys.argv = [str(script), *arguments]
+    sys.path.insert(0, str(script.parent))
+    runpy.run_path(str(script), run_name="__main__")
