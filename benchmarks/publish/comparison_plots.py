@@ -12,7 +12,7 @@ from matplotlib.ticker import FormatStrFormatter
 from ..peers.speed import speed_ratios
 from ..peers.time_to_solve import median_seconds
 from ..peers.trials import OURS
-from ..report.plots import COLORS
+from ..report.plots import COLORS, literal
 
 SIDE_COLORS = {OURS: COLORS[0], "SB3": COLORS[1], "SBX": COLORS[2], "SB3, Zoo": COLORS[1], "SBX, Zoo": COLORS[2],
                "SB3, ours": COLORS[4], "SBX, ours": COLORS[3]}
@@ -28,7 +28,8 @@ def draw_side(axes: Axes, y: float, side: str, values: list[float], median: floa
 def rows_figure(names: list[str], sides: list[str], x_label: str) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(8.5, 1 + len(names) * (0.15 + 0.1 * len(sides))), layout="constrained")
     axes = figure.subplots()
-    axes.set(xlabel=x_label, yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
+    axes.set(xlabel=x_label, yticks=range(len(names)), yticklabels=list(map(literal, names)),
+             ylim=(len(names) - 0.5, -0.5))
     for row in range(0, len(names), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
     axes.spines[["top", "right"]].set_visible(False)

@@ -11,6 +11,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from .runs import Curve
 from .stats import mean_band
+from .tables import printable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -25,6 +26,11 @@ class Panel:
     levels: dict[str, float] = field(default_factory=dict)  # horizontal lines
 
 
+def literal(text: str) -> str:
+    """Matplotlib reads $...$ as mathematics, and keeps a label that starts with _ out of the legend."""
+    return " " * text.startswith("_") + printable(text).replace("$", r"\$")
+
+
 def draw_panel(axes: Axes, panel: Panel, x_label: str, styles: dict[str, int]) -> None:
     for label, curves in panel.curves.items():
         band, style = mean_band(curves), styles[label]
@@ -32,12 +38,12 @@ def draw_panel(axes: Axes, panel: Panel, x_label: str, styles: dict[str, int]) -
         whole = band["count"] == len(curves)
         axes.plot(band["x"][whole], band["mean"][whole], color=color, linewidth=1.8, markersize=4,
                   marker="o" if whole.sum() == 1 else marker, markevery=1 + int(whole.sum()) // 10,
-                  label=f"{label} (n = {len(curves)})")
+                  label=f"{literal(label)} (n = {len(curves)})")
         axes.plot(band["x"], band["mean"], color=color, linewidth=1.0, linestyle=":")  # shows where runs have ended
         axes.fill_between(band["x"], band["low"], band["high"], color=color, alpha=0.18, linewidth=0)
     for label, level in panel.levels.items():
-        axes.axhline(level, color="0.4", linewidth=0.9, linestyle="--", label=label)
-    axes.set(title=panel.title, xlabel=x_label, ylabel=panel.y_label)
+        axes.axhline(level, color="0.4", linewidth=0.9, linestyle="--", label=literal(label))
+    axes.set(title=literal(panel.title), xlabel=x_label, ylabel=literal(panel.y_label))
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
     if axes.get_xlim()[1] > 1000:

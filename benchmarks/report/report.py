@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import HarnessError
+from ..run.files import cleared
 from .plots import Panel, plot_panels
 from .runs import SavedRun, find_runs
 from .stats import FEWEST_FOR_INTERVAL, FEWEST_TO_TRUST, binned, bootstrap_interval, interquartile_mean
-from .tables import figure, markdown_table
+from .tables import csv_cell, figure, markdown_table, markdown_text
 
 # Runs that differ only in these are seeds of one experiment.
 NOT_SETTINGS = {"script", "file", "versions", "env_kwargs", "seed", "total_timesteps", "device", "num_threads",
@@ -28,12 +29,11 @@ def task_of(run: SavedRun) -> str:
     return (run.config.get("env_id") or run.name).rpartition(":")[2] + (f" ({options})" if options else "")
 
 
-def label_of(run: SavedRun, namesakes: list[SavedRun]) -> str:
-    """The script's name, with each setting in which its runs on this task differ."""
-    varied = {name.replace("-", "_") for other in namesakes for name in other.job.get("varied", [])}
-    names = [name for name in run.config if (name not in NOT_SETTINGS or name in varied)
-             and len({json.dumps(other.config.get(name)) for other in namesakes}) > 1]
-    return " ".join([run.name, *(f"{name}={run.config[name]}" for name in names)])
+def differing_settings(namesakes: list[SavedRun]) -> set[str]:
+    """The settings in which the runs of one script on one task differ."""
+    varied = {name.replace("-", "_") for run in namesakes for name in run.job.get("varied") or []}
+    names = {name for run in namesakes for name in run.config} - (NOT_SETTINGS - varied)
+    return {name for name in names if len({json.dumps(run.config.get(name)) for run in namesakes}) > 1}
 
 
 def has_repeated_seed(runs: list[SavedRun]) -> bool:
@@ -41,10 +41,14 @@ def has_repeated_seed(runs: list[SavedRun]) -> bool:
 
 
 def group_runs(runs: list[SavedRun]) -> Groups:
-    alike = defaultdict(list)
+    namesakes, alike = defaultdict(list), defaultdict(list)
     for run in runs:
-        namesakes = [other for other in runs if (other.name, task_of(other)) == (run.name, task_of(run))]
-        alike[task_of(run), label_of(run, namesakes)].append(run)
+        namesakes[task_of(run), run.name].append(run)
+    differing = {key: differing_settings(members) for key, members in namesakes.items()}
+    for run in runs:
+        task = task_of(run)
+        settings = [f"{name}={value}" for name, value in run.config.items() if name in differing[task, run.name]]
+        alike[task, " ".join([run.name, *settings])].append(run)
     groups: Groups = defaultdict(lambda: defaultdict(list))
     for (task, label), members in alike.items():
         # The same seeds in two folders are two experiments, such as before and after an edit.
@@ -61,7 +65,8 @@ def summarize(task: str, label: str, runs: list[SavedRun]) -> dict[str, Any]:
     """Final returns of the complete runs alone: an unfinished run has no final return."""
     complete = [run for run in runs if run.final_return is not None]
     finals = np.array([run.final_return for run in complete])
-    row: dict[str, Any] = {"task": task, "script": label, "seeds": len(finals), "unfinished": len(runs) - len(finals)}
+    row: dict[str, Any] = {"task": task, "script": label, "seeds": len(finals),
+                           "unfinished": sum(not run.complete for run in runs)}
     for name, statistic in (("mean", np.mean), ("iqm", interquartile_mean)):
         low, high = bootstrap_interval(finals, statistic)
         row |= {name: float(statistic(finals)) if complete else np.nan, f"{name}_low": float(low),
@@ -71,6 +76,10 @@ def summarize(task: str, label: str, runs: list[SavedRun]) -> dict[str, Any]:
     notes = []
     if len(finals) < FEWEST_TO_TRUST:
         notes.append("too few seeds " + ("for an interval" if len(finals) < FEWEST_FOR_INTERVAL else "to trust it"))
+    if unevaluated := sum(not run.result["eval_returns"] for run in complete):
+        notes.append(f"training returns for {unevaluated} with no evaluation")
+    if unscored := len(runs) - len(complete) - row["unfinished"]:
+        notes.append(f"{unscored} finished with no return")
     if has_repeated_seed(runs):
         notes.append("a seed is repeated")
     if len({run.config.get("total_timesteps") for run in runs}) > 1:
@@ -84,7 +93,7 @@ def readable(row: dict[str, Any]) -> dict[str, object]:
         interval = "" if np.isnan(low) else f" [{figure(low)}, {figure(high)}]"
         return figure(row[name]) + interval if row["seeds"] else "-"
 
-    return {"Task": row["task"], "Script": row["script"],
+    return {"Task": markdown_text(row["task"]), "Script": markdown_text(row["script"]),
             "Seeds": f"{row['seeds']}" + (f" (+{row['unfinished']} unfinished)" if row["unfinished"] else ""),
             "Mean [95%]": estimate("mean"), "IQM [95%]": estimate("iqm"),
             "Steps": f"{row['steps']:,.0f}" if row["seeds"] else "-",
@@ -96,6 +105,8 @@ def panel_of(task: str, labelled: dict[str, list[SavedRun]], kind: str, by_secon
         counts = [max(len(run.scalars.get("eval/return", [[]])[0]) for run in runs) for runs in labelled.values()]
         kind = "eval" if min(counts) > 1 else "training"
     tag, y_label = CURVES[kind]
+    if kind == "eval" and any(run.config.get("eval_greedy") is False for runs in labelled.values() for run in runs):
+        y_label = "Evaluation return"
     curves = defaultdict(list)
     for label, runs in labelled.items():
         for run in runs:
@@ -112,15 +123,15 @@ def report(roots: list[Path], out: Path, kind: str = "auto") -> None:
     rows = [summarize(task, label, runs) for task, labelled in groups.items() for label, runs in labelled.items()]
     table = markdown_table([readable(row) for row in rows])
     out.mkdir(parents=True, exist_ok=True)
-    (out / "results.md").write_text(table + "\n", encoding="utf-8")
-    with (out / "results.csv").open("w", newline="", encoding="utf-8") as file:
+    cleared(out / "results.md").write_text(table + "\n", encoding="utf-8")
+    with cleared(out / "results.csv").open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
-        writer.writerows({name: "" if value != value else value for name, value in row.items()} for row in rows)
+        writer.writerows({name: csv_cell(value) for name, value in row.items()} for row in rows)
     print(table)
     for name, x_label in (("steps", "Environment steps"), ("seconds", "Training seconds")):
         panels = [panel_of(task, labelled, kind, name == "seconds") for task, labelled in groups.items()]
         if not any(panel.curves for panel in panels):
             raise HarnessError(f"No run has a readable curve, so {out} has the table and no figures.")
-        plot_panels([panel for panel in panels if panel.curves], x_label, out / f"curves_{name}.png")
+        plot_panels([panel for panel in panels if panel.curves], x_label, cleared(out / f"curves_{name}.png"))
     print(f"\nWrote curves_steps.png, curves_seconds.png, results.md and results.csv in {out}")

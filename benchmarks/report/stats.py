@@ -9,6 +9,7 @@ from .runs import Curve
 
 FEWEST_FOR_INTERVAL = 3
 FEWEST_TO_TRUST = 5
+MOST_ENDS = 16  # each costs a bootstrap over all runs, and in seconds every run has an end of its own
 
 
 def interquartile_mean(values: np.ndarray, axis: int = 0) -> np.ndarray:
@@ -20,7 +21,7 @@ def bootstrap_interval(values: np.ndarray, statistic: Callable[..., np.ndarray])
     """The 95% percentile interval over the seeds on axis 0; NaN if they are too few."""
     if len(values) < FEWEST_FOR_INTERVAL:
         return np.full(values.shape[1:], np.nan), np.full(values.shape[1:], np.nan)
-    result = stats.bootstrap((values,), statistic, n_resamples=2000, method="percentile", axis=0, rng=0)
+    result = stats.bootstrap((values,), statistic, n_resamples=2000, batch=100, method="percentile", axis=0, rng=0)
     return result.confidence_interval.low, result.confidence_interval.high
 
 
@@ -37,7 +38,8 @@ def mean_band(curves: list[Curve]) -> dict[str, np.ndarray]:
     # The longest run's own points: between evaluations, crossing seeds would pinch the band for no real reason.
     start, ends = max(x[0] for x, _ in curves), [x[-1] for x, _ in curves]
     longest = curves[int(np.argmax(ends))][0]
-    grid = np.union1d(longest[longest >= start], [start, *ends])
+    some_ends = np.quantile(np.unique(ends), np.linspace(0, 1, MOST_ENDS), method="nearest")
+    grid = np.union1d(longest[longest >= start], [start, *some_ends])
     values = np.array([np.interp(grid, x, y, left=np.nan, right=np.nan) for x, y in curves])
     present = ~np.isnan(values)
     mean, low, high = np.full((3, len(grid)), np.nan)

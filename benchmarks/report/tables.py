@@ -1,6 +1,26 @@
-"""Markdown tables that also read well in a terminal."""
+"""Markdown tables that also read well in a terminal, and text that stays text in them."""
 
+import html
+import re
 from collections.abc import Mapping, Sequence
+
+
+def printable(text: str) -> str:
+    """With line breaks and other control characters spelled out, as in a Python string."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def markdown_text(text: str) -> str:
+    """For a cell of `markdown_table`, which sees to the pipes. An underscore inside a word is harmless."""
+    text = html.escape(printable(text), quote=False).replace("~", "&#126;").replace("$", "&#36;")
+    return re.sub(r"[\\`*\[\]]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+
+
+def csv_cell(value: object) -> object:
+    """NaN is an empty cell. Text that a spreadsheet would take for a formula gets the quote that marks it as text."""
+    if isinstance(value, str):
+        return "'" + value if re.match(r"[\t\r\n]|\s*[=+\-@]", value) else value
+    return "" if value != value else value
 
 
 def markdown_table(rows: Sequence[Mapping[str, object]]) -> str:

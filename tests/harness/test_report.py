@@ -2,17 +2,24 @@
 
 import csv
 import json
+from collections import Counter
 from pathlib import Path
+from xml.etree import ElementTree
 
 import imageio.v3
+import markdown
+import matplotlib
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import plainrl
+from kit import plainrl, read
 from torch.utils.tensorboard import SummaryWriter
 
-from benchmarks.report.runs import find_runs, read_scalars
+from benchmarks.report import stats
+from benchmarks.report.plots import Panel, plot_panels
+from benchmarks.report.report import group_runs
+from benchmarks.report.runs import SavedRun, find_runs, read_scalars
 from benchmarks.report.stats import binned, bootstrap_interval, interquartile_mean, mean_band
 
 
@@ -28,7 +35,7 @@ def write_run(folder, returns, seed=1, status="finished", tag="eval/return", **c
 
 
 def table(folder="out"):
-    with Path(folder, "report/results.csv").open() as file:
+    with Path(folder, "report/results.csv").open(newline="") as file:
         return {row["script"]: row for row in csv.DictReader(file)}
 
 
@@ -82,6 +89,103 @@ def test_bad_paths_and_damaged_files_are_named():
     code, _, err = plainrl("report", "out")
     assert code == 0 and all(f"{path} is damaged" in err for path in (cut, garbled, "out/2/config.json"))
     assert table()["vpg"]["seeds"] == "3"
+
+
+def edit(file, /, **fields):
+    Path(file).write_text(json.dumps((read(file) if Path(file).exists() else {}) | fields))
+
+
+def test_a_run_with_a_field_of_the_wrong_type_is_skipped_by_name():
+    fields = {"config.json": ["script", "seed", "file", "env_id", "env_kwargs", "total_timesteps"],
+              "result.json": ["status", "steps", "train_seconds", "eval_returns"], "job.json": ["label", "varied"]}
+    damage = [(file, {name: value}) for file in fields for name in fields[file] for value in ([[]], True, 10**400)]
+    damage += [("result.json", {name: value}) for name in fields["result.json"] for value in (None, np.nan, [None])]
+    for seed, (file, change) in enumerate(damage):
+        write_run(f"out/{seed}", [1, 99], seed)
+        edit(f"out/{seed}/{file}", **change)
+    write_run("out/cut", [1, 99]), write_run("out/sound", [1, 2])
+    Path("out/cut/result.json").write_text('{"status": "fini')
+    code, _, err = plainrl("report", *Path("out").iterdir(), "--out", "out/report")
+    assert code == 0 and all(f"out/{seed}/{file} is damaged" in err for seed, (file, _) in enumerate(damage))
+    assert "out/cut/result.json" in err and [(row["seeds"], row["mean"]) for row in table().values()] == [("1", "2.0")]
+
+
+def test_a_run_without_evaluation_is_judged_by_the_end_of_its_training():
+    write_run("out/1", list(range(1, 21)), tag="charts/episodic_return", status="stopped")
+    write_run("out/2", [7], seed=2, tag="losses/policy")
+    edit("out/1/result.json", eval_returns=[]), edit("out/2/result.json", eval_returns=[])
+    assert plainrl("report", "out").code == 0
+    row = table()["vpg"]
+    assert (row["seeds"], row["unfinished"], row["mean"]) == ("1", "0", "19.0")
+    assert "training returns for 1" in row["note"] and "1 finished with no return" in row["note"]
+
+
+def report_labels(labels, **config):
+    for number, label in enumerate(labels):
+        write_run(f"out/{number}", [-1, -2], **config)
+        edit(f"out/{number}/job.json", label=label)
+    assert plainrl("report", "out").code == 0
+
+
+def test_no_cell_of_the_csv_file_is_a_formula():
+    labels = ["=1+1", "+1", "-1+1", "@SUM(1)", "\t1", "\r1", " =1"]
+    report_labels(labels, env_id="=2")
+    assert [(row["task"], row["script"], row["mean"]) for row in table().values()] == [
+        ("'=2", "'" + label, "-2.0") for label in labels]
+
+
+def test_markdown_cells_stay_text():
+    labels = ["<img src=x> &lt;", "a|b\\|c", "a\nb\r\x1b", "*a* __b__ `c` ~~d~~", "![a](b) \\", "ppo_discrete"]
+    report_labels(labels, env_id="<b>")
+    source = Path("out/report/results.md").read_text()
+    rows = ElementTree.fromstring(markdown.markdown(source, extensions=["tables", "pymdownx.tilde"])).find("tbody")
+    assert [(row[0].text, row[1].text) for row in rows] == [
+        ("<b>", label.replace("\n", "\\n").replace("\r\x1b", "\\r\\x1b")) for label in labels]
+    assert "| ppo_discrete" in source
+
+
+def test_plots_show_labels_as_they_are(monkeypatch):
+    monkeypatch.setitem(matplotlib.rcParams, "svg.fonttype", "none")
+    labels, curves = ["$^$", "$a$", "_mine", "\\$"], [(np.array([1, 2]), np.array([3, 4]))]
+    plot_panels([Panel("$_$", "$y$", dict.fromkeys(labels, curves), {"_$x$": 3})], "Steps", Path("plot.svg"))
+    shown = {(text.text or "").strip() for text in ElementTree.parse("plot.svg").iterfind(".//{*}text")}
+    assert shown >= {"$_$", "$y$", "_$x$", *(f"{label} (n = 1)" for label in labels)}
+
+
+def test_the_work_grows_in_step_with_the_runs(monkeypatch):
+    """Counts work and not seconds: the looks at a run's settings, and the values that are resampled."""
+    work = Counter()
+
+    class Config(dict):
+        def get(self, name):
+            work["looks"] += 1
+            return super().get(name)
+
+    def interval(values, statistic):
+        work["values"] += values.size
+        return values[0], values[0]
+
+    monkeypatch.setattr(stats, "bootstrap_interval", interval)
+
+    def work_for(count):
+        work.clear()
+        group_runs([SavedRun(Path(), Path(), Config(script="vpg", seed=n, gamma=n % 2), {}, {}, {})
+                    for n in range(count)])
+        mean_band([(np.array([0, 1 + n]), np.ones(2)) for n in range(count)])
+        return np.array([work["looks"], work["values"]])
+
+    assert all(work_for(400) < 5 * work_for(100))
+
+
+def test_links_in_the_report_folder_are_not_written_through():
+    write_run("out", [1, 2])
+    Path("precious").write_text("kept"), Path("elsewhere").mkdir()
+    Path("out/report").symlink_to("../elsewhere")
+    assert "is a link" in plainrl("report", "out").err and not list(Path("elsewhere").iterdir())
+    Path("out/report").unlink(), Path("out/report").mkdir()
+    for name in ("results.md", "results.csv", "curves_steps.png", "curves_seconds.png"):
+        Path("out/report", name).symlink_to("../../precious")
+    assert plainrl("report", "out").code == 0 and Path("precious").read_bytes() == b"kept"
 
 
 def test_a_resumed_run_replaces_what_was_logged_after_its_checkpoint():
