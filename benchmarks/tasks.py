@@ -33,6 +33,7 @@ class Task:
     evaluations: int = 10
     episodes: int = 20
     quick: bool = False
+    quick_episodes: int = 0
     own_problem: bool = False
     needs: str = ""
     metric: str = "return"
@@ -42,10 +43,14 @@ class Task:
     published: str = ""
     source: str = ""
 
-    def training_words(self) -> list[str]:
+    @property
+    def env_flags(self) -> dict[str, str]:
         env_id = str(HERE.parent / self.env_id) if ".py:" in self.env_id else self.env_id
-        return [*([] if self.own_problem else ["--env-id", env_id]), "--total-timesteps", str(self.steps),
-                *shlex.split(self.flags)]
+        return {} if self.own_problem else {"env_id": env_id}
+
+    def training_words(self) -> list[str]:
+        env_words = ["--env-id", self.env_flags["env_id"]] if self.env_flags else []
+        return [*env_words, "--total-timesteps", str(self.steps), *shlex.split(self.flags)]
 
     def words(self) -> list[str]:
         return [*self.training_words(), "--eval-every", str(self.steps // self.evaluations),
@@ -88,6 +93,17 @@ class Task:
     def recorded_curves(self) -> list[Curve]:
         return [(np.array(seed["steps"]), np.array(seed["returns"])) for seed in self.recorded().get("seeds", [])]
 
+    def recorded_finals(self) -> list[float]:
+        return finals_of(self.recorded_curves())
+
+    def recorded_seconds(self) -> float:
+        """How long a seed takes to train."""
+        return float(np.median([seed["train_seconds"] for seed in self.recorded()["seeds"]]))
+
+
+def finals_of(curves: list[Curve]) -> list[float]:
+    return [float(returns[-1]) for _, returns in curves]
+
 
 def read_tasks() -> list[Task]:
     with (HERE / "tasks.toml").open("rb") as file:
@@ -106,7 +122,7 @@ def commit() -> str:
 
 def hardware() -> str:
     info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    model = re.search(r"model name\s*: (.*)", info.read_text(encoding="utf-8")) if info.exists() else None
     return f"{model[1] if model else platform.processor()}, {platform.machine()}, {platform.system()}"
 
 
@@ -117,7 +133,8 @@ def record(task: Task, jobs: list[Job], at_commit: str) -> None:
     if task.expert:
         head["expert"] = round(float(np.load(task.demos_file(jobs[0].folder.parents[1]))["episode_returns"].mean()), 2)
     if task.beside_random:
-        head["random"] = random_score(jobs[0].script, jobs[0].folder, max(task.episodes, 20))
+        head["random"] = random_score(jobs[0].script, jobs[0].folder, eval_episodes=max(task.episodes, 20),
+                                      **task.env_flags)
     seeds = []
     for job in jobs:
         (steps, returns), result = task.curve(job), job.result()
@@ -128,4 +145,4 @@ def record(task: Task, jobs: list[Job], at_commit: str) -> None:
     lines = [f'  "{name}": {json.dumps(value)},\n' for name, value in head.items()]
     body = ",\n".join(f"    {json.dumps(seed)}" for seed in seeds)
     RESULTS.mkdir(exist_ok=True)
-    task.file.write_text(f'{{\n{"".join(lines)}  "seeds": [\n{body}\n  ]\n}}\n')
+    task.file.write_text(f'{{\n{"".join(lines)}  "seeds": [\n{body}\n  ]\n}}\n', encoding="utf-8")

@@ -28,17 +28,14 @@ def env_name(task: Task) -> str:
     return task.env_id.rpartition(":")[2]
 
 
-def finals(task: Task) -> list[float]:
-    return [float(returns[-1]) for _, returns in task.recorded_curves()]
-
-
 def score_cells(task: Task) -> dict[str, object]:
+    finals = task.recorded_finals()
     mark = f"{task.mark:g}" + (" by {} to {} seeds".format(*task.reaching) if task.reaching else "")
-    mark = mark.replace("by 0 to 0 seeds", "by no seed") + ("" if task.meets_mark(finals(task)) else " (missed)")
+    mark = mark.replace("by 0 to 0 seeds", "by no seed") + ("" if task.meets_mark(finals) else " (missed)")
     taken = int(max(steps[-1] for steps, _ in task.recorded_curves()))  # a run may stop as solved
     return {"Task": f"`{task.name}`", "Steps": f"{task.steps if taken > 0.9 * task.steps else taken:,}",
-            "Median": f"**{figure(statistics.median(finals(task)))}**",
-            "Each seed": ", ".join(map(figure, finals(task))), "Mark": mark if task.mark else "-"}
+            "Median": f"**{figure(statistics.median(finals))}**",
+            "Each seed": ", ".join(map(figure, finals)), "Mark": mark if task.mark else "-"}
 
 
 def score_row(task: Task, sources: list[str]) -> dict[str, object]:
@@ -76,7 +73,7 @@ def imitation() -> str:
     rows = []
     for task in (task for task in read_tasks() if task.expert):
         random, expert = task.recorded()["random"]["return"], task.recorded()["expert"]
-        score = (statistics.median(finals(task)) - random) / (expert - random)
+        score = (statistics.median(task.recorded_finals()) - random) / (expert - random)
         rows.append({"Task": f"`{task.name}`", "Expert": figure(expert), "Score": f"**{score:.2f}**"})
     return markdown_table(rows)
 

@@ -10,14 +10,14 @@ import numpy as np
 from ..scripts import load_script
 
 
-def random_policy(agent: Any, env: Any) -> Callable[[Any, dict], Any]:
+def random_policy(agent: Any, env: Any, greedy: bool = True) -> Callable[[Any, dict], Any]:
     env.action_space.seed(random.getrandbits(32))
     return lambda obs, info: env.action_space.sample()
 
 
-def random_score(script: Path, run: Path, episodes: int) -> dict[str, float]:
-    """The mean return and metrics, by the script's own evaluation with the run's settings."""
+def random_score(script: Path, run: Path, **flags: Any) -> dict[str, float]:
+    """The mean return and metrics, by the script's own evaluation with the run's settings and some `flags`."""
     module: Any = load_script(script)
     module.episode_policy = random_policy
-    returns, metrics = module.evaluate(None, module.saved_args(module.read_checkpoint(run), eval_episodes=episodes))
+    returns, metrics = module.evaluate(None, module.saved_args(module.read_checkpoint(run), **flags))
     return {name: round(float(value), 2) for name, value in ({"return": np.mean(returns)} | metrics).items()}

@@ -1,47 +1,18 @@
 """Rerunning the benchmark tasks, and comparing whole learning curves with the recorded ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from ..errors import HarnessError
-from ..report.runs import Curve
 from ..report.tables import figure
 from ..run.jobs import Job
 from ..run.launch import Runner, launch
 from ..run.record import record as record_demos
 from ..scripts import algorithm_of, find_script
 from ..tasks import Task, commit, read_tasks, record
+from .verdicts import QUICK_ROUNDS, Verdict, full_verdict, quick_verdict
 
-STAGES = ("first third", "middle third", "last third", "final return")
-QUICK_SEEDS = 3
 EXPERT_EPISODES = 25
-
-
-def stage_means(curve: Curve, budget: int) -> np.ndarray:
-    """The mean evaluation in each third of the budget, then the last one."""
-    thirds = np.interp(np.linspace(0, budget, 91)[1:], *curve).reshape(3, -1).mean(axis=1)
-    return np.append(thirds, curve[1][-1])
-
-
-def floors(recorded: list[Curve], budget: int, mark: float) -> np.ndarray:
-    """For each stage: the worst recorded seed, less the seeds' standard deviation or a tenth of the mark's size.
-
-    While the curve climbs, a small delay costs much return, so the first two margins are also a tenth of its height.
-    """
-    stages = np.array([stage_means(curve, budget) for curve in recorded])
-    height = np.median([np.ptp(returns) for _, returns in recorded])
-    least_margin = 0.1 * np.maximum([height, height, 0, 0], abs(mark))
-    return stages.min(axis=0) - np.maximum(stages.std(axis=0), least_margin)
-
-
-def shortfalls(task: Task, curves: list[Curve]) -> list[str]:
-    """The stages in which the median new seed is below the floor."""
-    medians = np.median([stage_means(curve, task.steps) for curve in curves], axis=0)
-    limits = floors(task.recorded_curves(), task.steps, task.mark)
-    return [f"{stage} {figure(median)}, below {figure(limit)}"
-            for stage, median, limit in zip(STAGES, medians, limits, strict=True) if median < limit]
 
 
 @dataclass(frozen=True)
@@ -56,14 +27,16 @@ class Case:
             job.refuse_edited_script()
         return jobs
 
-    def problems(self, jobs: list[Job], with_mark: bool = False) -> list[str]:
+    def cheaper(self) -> "Case":
+        """With the quick tier's fewer episodes, in a folder apart so that --full and --record never take its runs."""
+        if not self.task.quick_episodes:
+            return self
+        return replace(self, task=replace(self.task, episodes=self.task.quick_episodes), out=self.out / "quick")
+
+    def verdict(self, jobs: list[Job], full: bool) -> Verdict:
         if broken := [f"{job.folder.name} failed: {job.failure()}" for job in jobs if not job.is_done()]:
-            return broken
-        curves = [self.task.curve(job) for job in jobs]
-        finals, problems = [float(returns[-1]) for _, returns in curves], shortfalls(self.task, curves)
-        if with_mark and not self.task.meets_mark(finals):
-            problems.append(f"final returns {', '.join(map(figure, finals))} miss the task's mark")
-        return problems
+            return Verdict("FAIL", "; ".join(broken))
+        return (full_verdict if full else quick_verdict)(self.task, [self.task.curve(job) for job in jobs])
 
 
 def choose_cases(scripts: list[Path], names: list[str], full: bool, out: Path) -> list[Case]:
@@ -105,25 +78,24 @@ def make_demos(cases: list[Case], runner: Runner) -> None:
 
 
 def regress(cases: list[Case], full: bool, first_seed: int, runner: Runner) -> list[str]:
-    """Returns the names of the tasks that fell short. The quick tier tries one seed, and three if that one is low."""
+    """Returns the names of the tasks that fell short. The quick tier adds seeds only to a task in doubt."""
     for case in cases:
         if not case.task.recorded():
             raise HarnessError(f"{case.task.name} has no results for its present settings. Make them with --record.")
+    cases = cases if full else [case.cheaper() for case in cases]
     make_demos(cases, runner)
-    jobs = {case.task.name: case.jobs(first_seed, case.task.seeds if full else 1) for case in cases}
-    launch([job for own in jobs.values() for job in own], runner)
-    if not full:
-        doubtful = {case.task.name: case.jobs(first_seed, QUICK_SEEDS) for case in cases
-                    if jobs[case.task.name][0].is_done() and case.problems(jobs[case.task.name])}
-        if doubtful:
-            launch([job for own in doubtful.values() for job in own], runner)
-        jobs |= doubtful
-    failed = []
-    for case in cases:
-        problems = case.problems(jobs[case.task.name], with_mark=full)
-        failed += [case.task.name] if problems else []
-        print(f"{'FAIL' if problems else 'ok':<5}{case.task.name:<36}{'; '.join(problems)}".rstrip())
-    return failed
+    verdicts: dict[str, Verdict] = {}
+    doubtful = sorted(cases, key=lambda case: -case.task.recorded_seconds())  # a long run last would leave cores idle
+    for count in QUICK_ROUNDS:
+        planned = [(case, case.jobs(first_seed, case.task.seeds if full else count)) for case in doubtful]
+        launch([job for _, jobs in planned for job in jobs], runner)
+        verdicts |= {case.task.name: case.verdict(jobs, full) for case, jobs in planned}
+        doubtful = [case for case in doubtful if verdicts[case.task.name].word == "?"]
+        if not doubtful:
+            break
+    for name, verdict in ((case.task.name, verdicts[case.task.name]) for case in cases):
+        print(f"{verdict.word:<5}{name:<36}{verdict.reason}".rstrip())
+    return [name for name, verdict in verdicts.items() if verdict.word == "FAIL"]
 
 
 def record_cases(cases: list[Case], runner: Runner) -> list[str]:
@@ -137,7 +109,7 @@ def record_cases(cases: list[Case], runner: Runner) -> list[str]:
             failed.append(task.name)
             continue
         record(task, jobs, at_commit)
-        finals = [float(returns[-1]) for _, returns in task.recorded_curves()]
+        finals = task.recorded_finals()
         failed += [] if task.meets_mark(finals) else [task.name]
         print(f"Recorded {task.name}: {', '.join(map(figure, finals))}; the mark of {task.mark:g} is "
               f"{'met' if task.meets_mark(finals) else 'MISSED'}")

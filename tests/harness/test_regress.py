@@ -9,7 +9,8 @@ from exemptions import PIXELS
 from kit import ENVS, edited_copy, exempt, plainrl, read
 
 from benchmarks import tasks
-from benchmarks.regress import regress
+from benchmarks.regress import regress, verdicts
+from benchmarks.run.jobs import Job
 
 STEPS = np.arange(1, 10) * 100
 
@@ -37,8 +38,8 @@ def test_marks():
 
 def test_floors_by_hand():
     flat = [(STEPS, np.full(9, level)) for level in (96.0, 104.0)]
-    assert regress.floors(flat, 900, mark=10) == pytest.approx([96 - 4] * 4)
-    assert regress.floors(flat, 900, mark=-200) == pytest.approx([96 - 20] * 4)
+    assert verdicts.floors(flat, 900, mark=10) == pytest.approx([96 - 4] * 4)
+    assert verdicts.floors(flat, 900, mark=-200) == pytest.approx([96 - 20] * 4)
 
 
 @pytest.mark.parametrize(("returns", "stages"), [
@@ -49,8 +50,57 @@ def test_floors_by_hand():
 def test_the_whole_curve_counts_and_not_only_its_end(monkeypatch, returns, stages):
     recorded = [(STEPS, np.array([20, 60, *[100] * 7]) + shift) for shift in (-2, 0, 2)]
     monkeypatch.setattr(tasks.Task, "recorded_curves", lambda task: recorded)
-    found = regress.shortfalls(tasks.Task("name", "vpg", "Toy-v0", 900, mark=90), [(STEPS, np.array(returns))])
+    found = verdicts.shortfalls(tasks.Task("name", "vpg", "Toy-v0", 900, mark=90), [(STEPS, np.array(returns))])
     assert [text.split()[0] for text in found] == stages
+
+
+def quick_tier(monkeypatch, finals):
+    """The quick tier, where seed N of a task follows its best recorded curve and then ends at finals[task][N - 1]."""
+    started = []
+
+    def curve(task, job):
+        steps, returns = max(task.recorded_curves(), key=lambda curve: curve[1].sum())
+        return steps, np.append(returns[:-1], finals[task.name][int(job.flags[-1]) - 1])
+
+    monkeypatch.setattr(regress, "launch", lambda jobs, _: started.extend(job for job in jobs if job not in started))
+    monkeypatch.setattr(Job, "is_done", lambda job: True)
+    monkeypatch.setattr(tasks.Task, "curve", curve)
+    return plainrl("regress", "--out", "out", "--task", *finals), started
+
+
+@pytest.mark.parametrize(("recorded", "finals", "word"), [
+    ("even", [500], "ok"), ("even", [460, 500], "ok"), ("even", [440, 500, 480], "ok"), ("even", [100] * 3, "FAIL"),
+    ("even", [460] * 5, "FAIL"), ("even", [460, 460, 500, 460, 500, 500, 460], "FAIL"),
+    ("uneven", [300] * 7, "FAIL"), ("uneven", [300] * 6 + [500], "FAIL"), ("uneven", [300, 300, 500, 300, 500], "ok"),
+    ("below", [400], "low"), ("below", [500], "ok"), ("below", [200] * 3, "FAIL")])
+def test_the_quick_tier_honours_the_mark_with_as_few_seeds_as_it_can(monkeypatch, recorded, finals, word):
+    ends = {"even": [500] * 5, "uneven": [500, 374, 500, 270, 500], "below": [400, 500, 410]}[recorded]
+    monkeypatch.setattr(tasks.Task, "recorded_curves",
+                        lambda task: [(STEPS * task.steps / 900, np.array([500] * 8 + [end])) for end in ends])
+    (code, out, _), started = quick_tier(monkeypatch, {"a2c-cartpole": finals})
+    assert (code, out.splitlines()[-1].split()[0], len(started)) == (word == "FAIL", word, len(finals))
+
+
+QUICK = {task.name: task for task in tasks.read_tasks() if task.quick}
+
+
+def test_the_recorded_seeds_pass_the_mark_whichever_comes_first():
+    for task in QUICK.values():
+        for start in range(task.seeds):
+            curves = (task.recorded_curves() * 8)[start:]
+            words = (verdicts.quick_verdict(task, curves[:count]).word for count in verdicts.QUICK_ROUNDS)
+            assert next(word for word in words if word != "?") != "FAIL", task.name
+
+
+def test_no_further_quick_task_is_excused_from_its_mark():
+    below = {name for name, task in QUICK.items() if not task.meets_mark(task.recorded_finals())}
+    assert below <= {"actor_critic_multilabel-synthetic"}
+
+
+def test_the_quick_tier_starts_with_the_longest_runs_and_keeps_cheaper_ones_apart(monkeypatch):
+    _, (first, second) = quick_tier(monkeypatch, {"a2c-cartpole": [500], "ppo_snake-10x10": [30]})
+    assert [job.flags[job.flags.index("--eval-episodes") + 1] for job in (first, second)] == ["20", "5"]
+    assert second.folder == Path("out/quick/a2c-cartpole/seed1").resolve()
 
 
 def test_record_then_regress_a_sound_script_and_a_broken_copy(monkeypatch):
