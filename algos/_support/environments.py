@@ -15,7 +15,7 @@ from typing import Any, cast
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from .errors import UsageError, require
+from .errors import UsageError, as_number, require
 from .flags import Args
 
 
@@ -101,3 +101,8 @@ def reset_with_seed(env: Any, seed: int) -> Any:
             if isinstance(space := getattr(layer, name, None), gym.Space):
                 space.seed(seed + offset)
     return env.reset(seed=seed)
+
+
+def checked_step(obs: Any, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]) -> tuple[Any, ...]:
+    return (obs, float(as_number("The reward", reward)), bool(as_number("`terminated`", terminated)),
+            bool(as_number("`truncated`", truncated)), info)

@@ -1,5 +1,6 @@
 """Evaluation and playback"""
 
+import copy
 import random
 import warnings
 from collections import defaultdict
@@ -12,8 +13,8 @@ import numpy as np
 
 from .above import Agent
 from .checkpoints import load_agent, seed_everything
-from .environments import make_env, reset_with_seed
-from .errors import UsageError, as_number, require, require_finite
+from .environments import checked_step, make_env, reset_with_seed
+from .errors import UsageError, require, require_finite
 from .flags import Args, choose_device
 from .spaces import flatten_observations, require_same_spaces
 
@@ -31,10 +32,10 @@ def play_episode(agent: Agent, args: Args, env: Any, seed: int, at_step: int,
         require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
         action = policy(obs, info)
         require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
-        obs, reward, terminated, truncated, info = env.step(action)
-        total += float(as_number("The reward", reward))
+        obs, reward, terminated, truncated, info = checked_step(*env.step(action))
+        total += reward
         on_step(env)
-        if as_number("terminated", terminated) or as_number("truncated", truncated):
+        if terminated or truncated:
             return total, info
     warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
     return total, info
@@ -65,28 +66,32 @@ def listed(metrics: dict[str, Any]) -> str:
     return "".join(f"  {name} {np.round(value, 3).tolist()}" for name, value in metrics.items())
 
 
-def play(args: Args, path: str) -> None:
+def record_video(agent: Agent, args: Args, file: Path) -> None:
+    """Writes the first evaluation episode, up to 2,000 frames."""
     def film(env: gym.Env) -> None:
-        """Takes up to 2,000 frames of the first episode."""
         require("rgb_array" in env.metadata["render_modes"], f"{args.env_id} has no rgb_array render mode for --video.")
-        fps = env.metadata.get("render_fps") or 30
-        timing.update({"duration": max(20, 1000 / fps), "loop": 0} if suffix == ".gif" else {"fps": fps})
-        frames.extend([np.array(env.render())] if len(frames) < 2000 else [])
+        timing["fps"] = env.metadata.get("render_fps") or 30
+        if len(frames) < 2000:
+            frames.append(np.array(env.render()))
 
-    agent, episodes = load_agent(path).to(choose_device(args)), args.eval_episodes or Args.eval_episodes
+    require(file.suffix.lower() in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file, not {file}.")
+    frames, timing, args.eval_episodes = list[Any](), dict[str, Any](), 1
+    evaluate(agent, args, on_step=film, render_mode="rgb_array")
+    timing = {"duration": max(20, 1000 / timing["fps"]), "loop": 0} if file.suffix.lower() == ".gif" else timing
+    try:
+        import imageio.v3
+        file.parent.mkdir(parents=True, exist_ok=True)
+        imageio.v3.imwrite(file, frames, **timing)
+    except (ImportError, OSError) as error:
+        raise UsageError(f'Cannot write {file}: {str(error).splitlines()[0]}. '
+                         'Videos need a writable path and: pip install "imageio[ffmpeg]"') from error
+    print(f"Wrote {len(frames)} frames to {file}")
+
+
+def play(args: Args, path: str) -> None:
+    agent, args.eval_episodes = load_agent(path).to(choose_device(args)), args.eval_episodes or Args.eval_episodes
     if args.video:
-        suffix, frames, timing, args.eval_episodes = Path(args.video).suffix.lower(), list[Any](), dict[str, Any](), 1
-        require(suffix in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file, not {args.video}.")
-        evaluate(agent, args, on_step=film, render_mode="rgb_array")
-        try:
-            import imageio.v3
-            Path(args.video).parent.mkdir(parents=True, exist_ok=True)
-            imageio.v3.imwrite(Path(args.video), frames, **timing)
-        except (ImportError, OSError) as error:
-            raise UsageError(f'Cannot write {args.video}: {str(error).splitlines()[0]}. '
-                             'Videos need a writable path and: pip install "imageio[ffmpeg]"') from error
-        print(f"Wrote {len(frames)} frames to {args.video}")
-    args.eval_episodes = episodes
+        record_video(agent, copy.copy(args), Path(args.video))
     returns, metrics = evaluate(agent, args, render_mode="human") if args.render else evaluate(agent, args)
     print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} "
           f"{'greedy' if args.eval_greedy else 'sampled'} episodes{listed(metrics)}")

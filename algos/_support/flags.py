@@ -6,7 +6,7 @@ import os
 from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import torch
 from pydantic import JsonValue, NonNegativeFloat, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
@@ -52,14 +52,15 @@ class Args(Hyperparameters):
     video: str | None = None
     """With --play: write the first episode to this .gif or .mp4 file."""
 
-    factory: ClassVar[Any] = None  # the `env` that `train` was given
     former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
-    home: ClassVar[Any] = None  # where the run began, if env_id is a checkpoint's word and not the user's
+    given = cast(Any, ())  # the flags that the user gave: a resumed run takes the others from its checkpoint
+    home = cast(Any, None)  # where the run began, if env_id is only a checkpoint's word
+    factory = cast(Any, None)  # the `env` that `train` was given
+    cleanup = cast(Any, None)  # see closing_its_run
 
     def __new__(cls, **flags: Any) -> Self:
-        """Notes which flags were given: a resumed run takes the others from its checkpoint."""
         args = super().__new__(cls)
-        vars(args)["given"] = tuple(flags)
+        args.given = tuple(flags)
         return args
 
 
@@ -71,20 +72,20 @@ def checked(flags: dict[str, Any]) -> Args:
     """The flags as JSON values, with each in its range, and 1e6 a whole number."""
     flags = {name: json.loads(value) if name == "env_kwargs" and isinstance(value, str)
              else plain(value, as_flag(name), as_json=True) for name, value in flags.items()}
-    for name, value in flags.items():
-        limit = LIMITS.get(name, 1e300)
-        require(not isinstance(value, int | float) or abs(value) <= limit,
-                f"{as_flag(name)} must be a number of at most {limit:,}, not {value}.")
     try:
-        return TypeAdapter(Args).validate_python(flags)
+        args = TypeAdapter(Args).validate_python(flags)
     except ValidationError as error:
         problem = error.errors()[0]
         raise UsageError(f"{as_flag(problem['loc'][0])} cannot be {problem['input']!r}: {problem['msg']}.") from None
+    for name, value in vars(args).items():
+        require(not isinstance(value, int | float) or abs(value) <= LIMITS.get(name, 1e300),
+                f"{as_flag(name)} cannot be {value}: its limit is {LIMITS.get(name, 1e300):,}.")
+    return args
 
 
 def given_flags(args: Args) -> dict[str, Any]:
-    return {name: value for name, value in asdict(checked(asdict(args))).items()
-            if name in vars(args)["given"] or getattr(args, name) != getattr(Args(), name)}
+    flags, defaults = asdict(checked(asdict(args))), asdict(checked(asdict(Args())))
+    return {name: value for name, value in flags.items() if name in args.given or value != defaults[name]}
 
 
 def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
@@ -94,7 +95,7 @@ def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
     if "env_kwargs" in given and given.get("env_id") in (None, saved.get("env_id")):
         given["env_kwargs"] = saved["env_kwargs"] | given["env_kwargs"]
     args = checked(saved | given)
-    vars(args)["home"] = None if "env_id" in given else str(checkpoint["home"])
+    args.home = None if "env_id" in given else str(checkpoint["home"])
     return args
 
 

@@ -2,9 +2,9 @@
 
 import contextlib
 import copy
+import errno
 import functools
 import json
-import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -26,7 +26,7 @@ def closing_its_run(train: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(train)
     def guarded(args: Args, *more: Any, **options: Any) -> Any:
         args = copy.copy(args)
-        with contextlib.ExitStack() as vars(args)["cleanup"]:
+        with contextlib.ExitStack() as args.cleanup:
             return train(args, *more, **options)
 
     return guarded
@@ -36,16 +36,21 @@ train = closing_its_run(train)
 
 
 def parse_flags() -> Args:
+    def whole_number(text: str) -> float:
+        return int(text) if text.isdigit() else float(text)  # such as 1e6; `checked` refuses a fraction
+
     def rule(flag: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
-        parse: Any = json.loads if flag.type is not int else lambda text: int(text) if text.isdigit() else float(text)
-        spec = tyro.constructors.PrimitiveConstructorSpec(
-            1, "INT" if flag.type is int else "JSON", lambda words: parse(*words), lambda _: True, lambda x: [str(x)])
-        return spec if flag.type is int or get_origin(flag.type) is dict else None  # an int may be spelled 1e6
+        if flag.type is not int and get_origin(flag.type) is not dict:
+            return None
+        metavar, parse = ("INT", whole_number) if flag.type is int else ("JSON", json.loads)
+        return tyro.constructors.PrimitiveConstructorSpec(
+            1, metavar, lambda words: parse(words[0]), lambda _: True, lambda value: [json.dumps(value)])
 
     registry = tyro.constructors.ConstructorRegistry()
     registry.primitive_rule(rule)
     args = tyro.cli(Args, description=Hyperparameters.__doc__, registry=registry)
-    vars(args)["given"] = re.findall(r"(?m)^__(?:no_)?(\w+)", "\n".join(sys.argv).replace("-", "_"))
+    args.given = [word[2:].partition("=")[0].replace("-", "_").removeprefix("no_") for word in sys.argv
+                  if word.startswith("--")]
     return args
 
 
@@ -63,7 +68,8 @@ def main() -> None:
             train(args)
     except (UsageError, gym.error.DependencyNotInstalled, FloatingPointError, OSError) as error:
         failure = isinstance(error, FloatingPointError | OSError)
-        if failure and traceback.extract_tb(error.__traceback__)[-1].filename != main.__code__.co_filename:
+        ours = traceback.extract_tb(error.__traceback__)[-1].filename == main.__code__.co_filename
+        if failure and not ours and getattr(error, "errno", 0) not in (errno.ENOSPC, errno.EFBIG):
             raise  # from the environment's own code, which the traceback points to
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1 if failure else 2)

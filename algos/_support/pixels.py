@@ -12,8 +12,8 @@ from gymnasium import spaces
 from torch import Tensor
 
 from .above import SCRIPT, Agent, Transitions
-from .environments import open_envs, reset_with_seed
-from .errors import as_number, require, require_finite
+from .environments import checked_step, open_envs, reset_with_seed
+from .errors import require, require_finite
 from .spaces import flatten_observations, holds_pixels, require_actions
 
 
@@ -45,11 +45,10 @@ class CheckedScreens(gym.Wrapper):
         return self.screen(obs), info
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self.env.step(action)
+        obs, reward, terminated, truncated, info = checked_step(*self.env.step(action))
         metrics = info.get("episode_metrics", {}) if terminated or truncated else {}
         kept = {"metrics": [metrics]} | ({"lives": info["lives"]} if "lives" in info else {})  # a list stays whole
-        return (self.screen(obs), as_number("The reward", reward), as_number("terminated", terminated),
-                as_number("truncated", truncated), kept)
+        return self.screen(obs), reward, terminated, truncated, kept
 
     def close(self) -> None:
         """Whoever opened the environment closes it."""

@@ -52,7 +52,8 @@ class Rank(contextlib.ExitStack):
 
     def __init__(self, args: Args, env: Callable | None = None, callback: Callable | None = None) -> None:
         super().__init__()
-        vars(args).get("cleanup", contextlib.ExitStack()).push(self)  # see closing_its_run
+        if args.cleanup is not None:
+            args.cleanup.push(self)
         join_ranks(args)
         team = distributed.is_initialized()
         self.index, self.count = (distributed.get_rank(), distributed.get_world_size()) if team else (0, 1)

@@ -46,7 +46,8 @@ class Run(contextlib.ExitStack):
 
     def __init__(self, args: Args, env: Callable | None = None, callback: Callable | None = None) -> None:
         super().__init__()
-        vars(args).get("cleanup", contextlib.ExitStack()).push(self)  # see closing_its_run
+        if args.cleanup is not None:
+            args.cleanup.push(self)
         require(not (args.play or args.render or args.video), "--render and --video go with --play, not with training.")
         require(env is None or callable(env), "env must be a class or a function that makes environments, not one.")
         name = f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}"
@@ -57,7 +58,7 @@ class Run(contextlib.ExitStack):
             self.claim_folder(args)
         self.saved = read_checkpoint(self.folder) if args.resume else {}
         self.args = args = resumed_args(args, self.saved) if self.saved else checked(asdict(args))
-        if env:
+        if env is not None:
             vars(args).update(factory=env, env_id=f"<{getattr(env, '__name__', 'env').strip('<>')}>")
         self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
         self.device, self.on_evaluation = choose_device(args), callback
@@ -118,7 +119,8 @@ class Run(contextlib.ExitStack):
                 if isinstance(error, SystemExit) and not self.stop_signal:
                     raise RuntimeError("Something, perhaps the environment, called sys.exit in training.") from error
                 self.save()
-                status, again = "interrupted", ["--env-id", args.env_id] * (".py:" in args.env_id and not args.home)
+                status = "interrupted"
+                again = ["--env-id", args.env_id] if ".py:" in args.env_id and not args.home else []
                 command = shlex.join([sys.executable, str(self.file), "--resume", str(self.folder), *again])
                 self.say("Saved. Continue with: " + (command.replace("'", '"') if os.name == "nt" else command))
                 raise
@@ -141,7 +143,8 @@ class Run(contextlib.ExitStack):
         write_atomically(self.folder / "config.json", asdict(self.args) | {
             "script": SCRIPT, "file": self.file.name, "versions": {"python": sys.version.split()[0]} | versions})
         (self.folder / "result.json").unlink(missing_ok=True)
-        self.events = self.enter_context(SummaryWriter(str(self.folder), purge_step=self.steps + 1, max_queue=1000))
+        self.events = self.enter_context(SummaryWriter(  # the purge voids what a killed run logged after its save
+            str(self.folder), purge_step=self.steps + 1, max_queue=1000, flush_secs=10))
         self.bar = self.enter_context(tqdm(total=self.args.total_timesteps, initial=self.steps, disable=None,
                                            unit="step", unit_scale=True, leave=False))
         self.say(f"Training {SCRIPT} on {self.args.env_id} ({self.device}) in {self.folder}, from step "
@@ -156,7 +159,7 @@ class Run(contextlib.ExitStack):
         if time.monotonic() - self.saved_at >= self.args.checkpoint_every:
             self.save()
         if self.bar.disable and time.monotonic() - self.printed_at >= 30:
-            self.say(f"step {self.steps:>9,}  {self.progress()}")
+            self.say(f"step {self.steps:>9,}  {self.steps / self.train_seconds():6.0f} steps/s  {self.progress()}")
         self.bar.set_postfix_str(self.progress(), refresh=False)
         self.bar.update(self.steps - self.bar.n)
         return not (self.stopped or self.solved()) and self.steps + steps <= self.args.total_timesteps
@@ -218,6 +221,7 @@ class Run(contextlib.ExitStack):
             if mean >= self.best_return:
                 self.best_return = mean
                 write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
+            seed_everything(args.seed + self.steps)  # or the callback would draw the same numbers every time
             verdict = self.on_evaluation and self.on_evaluation(self)
             self.stopped = self.stopped or verdict is False or verdict is np.False_
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from .above import Transitions
-from .environments import open_envs, reset_with_seed
-from .errors import as_number, require_finite
+from .environments import checked_step, open_envs, reset_with_seed
+from .errors import require_finite
 from .run import Run
 from .spaces import flatten_observations
 
@@ -35,10 +35,8 @@ class Envs:
         if action.is_floating_point():
             require_finite("policy's action", action.cpu().numpy(), run.steps)
         results = [env.step(a) for env, a in zip(self.envs, run.agent.env_actions(action), strict=True)]
-        observations, *columns, infos = zip(*results, strict=True)
+        observations, reward, terminated, truncated, infos = zip(*[checked_step(*x) for x in results], strict=True)
         run.steps += len(self.envs)
-        reward, terminated, truncated = ([as_number(name, x) for x in column] for name, column in zip(
-            ("The reward", "terminated", "truncated"), columns, strict=True))
         outcome = np.array([reward, terminated, truncated], np.float32)
         require_finite("reward", outcome, run.steps)
         next_obs = self.observe(observations)

@@ -92,8 +92,8 @@ class Team(gym.Env):
         self.length += 1
         playing, outcomes = set(self.env.agents), dict.fromkeys(self.names, (0.0, False, False))
         for name in acting:
-            timed_out = as_number("truncated", truncations.get(name, False))
-            terminated = as_number("terminated", terminations.get(name, False)) or not (name in playing or timed_out)
+            timed_out = as_number("`truncated`", truncations.get(name, False))
+            terminated = as_number("`terminated`", terminations.get(name, False)) or not (name in playing or timed_out)
             truncated = not terminated and (name not in playing or self.length == self.limit)
             outcomes[name] = float(as_number("The reward", rewards.get(name, 0))), terminated, truncated
             self.returns[name] += outcomes[name][0]

@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from .above import Agent
-from .environments import env_from_id, open_envs, reset_with_seed
-from .errors import as_number, require, require_finite
+from .environments import checked_step, env_from_id, open_envs, reset_with_seed
+from .errors import require, require_finite
 from .evaluation import episode_policy, play_episode
 from .flags import Args
 from .run import Run
@@ -36,7 +36,8 @@ class Simulator(gym.Env):
             inner[:] = map(CopiedObservations, inner)
 
     def restart(self, seed: int) -> None:
-        self.show(*self.vector.reset(seed=seed % 2**30))
+        self.observation_space.seed(seed)
+        self.show(*reset_with_seed(self.vector, seed % 2**30))
 
     def advance(self) -> None:
         """Steps all the slots at once, when the first of them is asked for its result."""
@@ -135,8 +136,9 @@ def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step:
     while any(owed):
         require_finite("evaluation's observation", flatten_observations(env.observation_space, env.obs), at_step)
         results = [slot.step(policy(*view)) for slot, view in zip(env.slots, seen, strict=True)]
-        for i, (_, reward, terminated, truncated, info) in enumerate(results):
-            totals[i], lengths[i] = totals[i] + as_number("The reward", reward), lengths[i] + 1
+        for i, result in enumerate(results):
+            _, reward, terminated, truncated, info = checked_step(*result)
+            totals[i], lengths[i] = totals[i] + reward, lengths[i] + 1
             if terminated or truncated or lengths[i] == 10_000:
                 if not (terminated or truncated):
                     warnings.warn("Evaluation cut an episode at its cap of 10000 steps.", stacklevel=1)

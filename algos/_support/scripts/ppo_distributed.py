@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces
 
-from ..environments import env_from_id
-from ..errors import as_number, require
+from ..environments import checked_step, env_from_id
+from ..errors import require
 from ..flags import Args
 from ..ranks import start_envs
 from ..spaces import require_actions
@@ -30,8 +30,8 @@ class ActionRepeat(gym.Wrapper):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         total = 0.0
         for _ in range(self.repeats):
-            obs, reward, terminated, truncated, info = self.env.step(action)
-            total += float(as_number("The reward", reward))
+            obs, reward, terminated, truncated, info = checked_step(*self.env.step(action))
+            total += reward
             if terminated or truncated:
                 break
         return obs, total, terminated, truncated, info
