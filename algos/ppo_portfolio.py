@@ -349,6 +349,7 @@ import codecs
 import contextlib
 import copy
 import csv
+import errno
 import functools
 import io
 import json
@@ -465,15 +466,16 @@ class Args(Hyperparameters):
     video: str | None = None
     """With --play: write the first episode to this .gif or .mp4 file."""
 
-    factory: ClassVar[Any] = None  # the `env` that `train` was given
     former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
-    home: ClassVar[Any] = None  # where the run began, if env_id is a checkpoint's word and not the user's
+    given = cast(Any, ())  # the flags that the user gave: a resumed run takes the others from its checkpoint
+    home = cast(Any, None)  # where the run began, if env_id is only a checkpoint's word
+    factory = cast(Any, None)  # the `env` that `train` was given
+    cleanup = cast(Any, None)  # see closing_its_run
     env_kwargs: ClassVar[dict[str, Any]] = {}  # the problem is in this file
 
     def __new__(cls, **flags: Any) -> Self:
-        """Notes which flags were given: a resumed run takes the others from its checkpoint."""
         args = super().__new__(cls)
-        vars(args)["given"] = tuple(flags)
+        args.given = tuple(flags)
         return args
 
     def __post_init__(self) -> None:
@@ -496,20 +498,20 @@ def checked(flags: dict[str, Any]) -> Args:
     """The flags as JSON values, with each in its range, and 1e6 a whole number."""
     flags = {name: json.loads(value) if name == "env_kwargs" and isinstance(value, str)
              else plain(value, as_flag(name), as_json=True) for name, value in flags.items()}
-    for name, value in flags.items():
-        limit = LIMITS.get(name, 1e300)
-        require(not isinstance(value, int | float) or abs(value) <= limit,
-                f"{as_flag(name)} must be a number of at most {limit:,}, not {value}.")
     try:
-        return TypeAdapter(Args).validate_python(flags)
+        args = TypeAdapter(Args).validate_python(flags)
     except ValidationError as error:
         problem = error.errors()[0]
         raise UsageError(f"{as_flag(problem['loc'][0])} cannot be {problem['input']!r}: {problem['msg']}.") from None
+    for name, value in vars(args).items():
+        require(not isinstance(value, int | float) or abs(value) <= LIMITS.get(name, 1e300),
+                f"{as_flag(name)} cannot be {value}: its limit is {LIMITS.get(name, 1e300):,}.")
+    return args
 
 
 def given_flags(args: Args) -> dict[str, Any]:
-    return {name: value for name, value in asdict(checked(asdict(args))).items()
-            if name in vars(args)["given"] or getattr(args, name) != getattr(Args(), name)}
+    flags, defaults = asdict(checked(asdict(args))), asdict(checked(asdict(Args())))
+    return {name: value for name, value in flags.items() if name in args.given or value != defaults[name]}
 
 
 def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
@@ -519,7 +521,7 @@ def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
     if "env_kwargs" in given and given.get("env_id") in (None, saved.get("env_id")):
         given["env_kwargs"] = saved["env_kwargs"] | given["env_kwargs"]
     args = checked(saved | given)
-    vars(args)["home"] = None if "env_id" in given else str(checkpoint["home"])
+    args.home = None if "env_id" in given else str(checkpoint["home"])
     return args
 
 
@@ -641,6 +643,11 @@ def reset_with_seed(env: Any, seed: int) -> Any:
     return env.reset(seed=seed)
 
 
+def checked_step(obs: Any, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]) -> tuple[Any, ...]:
+    return (obs, float(as_number("The reward", reward)), bool(as_number("`terminated`", terminated)),
+            bool(as_number("`truncated`", truncated)), info)
+
+
 # ── Checkpoints
 load_tensors = functools.partial(torch.load, map_location="cpu", weights_only=True)
 
@@ -739,10 +746,10 @@ def play_episode(agent: Agent, args: Args, env: Any, seed: int, at_step: int,
         require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
         action = policy(obs, info)
         require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
-        obs, reward, terminated, truncated, info = env.step(action)
-        total += float(as_number("The reward", reward))
+        obs, reward, terminated, truncated, info = checked_step(*env.step(action))
+        total += reward
         on_step(env)
-        if as_number("terminated", terminated) or as_number("truncated", truncated):
+        if terminated or truncated:
             return total, info
     warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
     return total, info
@@ -773,28 +780,32 @@ def listed(metrics: dict[str, Any]) -> str:
     return "".join(f"  {name} {np.round(value, 3).tolist()}" for name, value in metrics.items())
 
 
-def play(args: Args, path: str) -> None:
+def record_video(agent: Agent, args: Args, file: Path) -> None:
+    """Writes the first evaluation episode, up to 2,000 frames."""
     def film(env: gym.Env) -> None:
-        """Takes up to 2,000 frames of the first episode."""
         require("rgb_array" in env.metadata["render_modes"], f"{args.env_id} has no rgb_array render mode for --video.")
-        fps = env.metadata.get("render_fps") or 30
-        timing.update({"duration": max(20, 1000 / fps), "loop": 0} if suffix == ".gif" else {"fps": fps})
-        frames.extend([np.array(env.render())] if len(frames) < 2000 else [])
+        timing["fps"] = env.metadata.get("render_fps") or 30
+        if len(frames) < 2000:
+            frames.append(np.array(env.render()))
 
-    agent, episodes = load_agent(path).to(choose_device(args)), args.eval_episodes or Args.eval_episodes
+    require(file.suffix.lower() in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file, not {file}.")
+    frames, timing, args.eval_episodes = list[Any](), dict[str, Any](), 1
+    evaluate(agent, args, on_step=film, render_mode="rgb_array")
+    timing = {"duration": max(20, 1000 / timing["fps"]), "loop": 0} if file.suffix.lower() == ".gif" else timing
+    try:
+        import imageio.v3
+        file.parent.mkdir(parents=True, exist_ok=True)
+        imageio.v3.imwrite(file, frames, **timing)
+    except (ImportError, OSError) as error:
+        raise UsageError(f'Cannot write {file}: {str(error).splitlines()[0]}. '
+                         'Videos need a writable path and: pip install "imageio[ffmpeg]"') from error
+    print(f"Wrote {len(frames)} frames to {file}")
+
+
+def play(args: Args, path: str) -> None:
+    agent, args.eval_episodes = load_agent(path).to(choose_device(args)), args.eval_episodes or Args.eval_episodes
     if args.video:
-        suffix, frames, timing, args.eval_episodes = Path(args.video).suffix.lower(), list[Any](), dict[str, Any](), 1
-        require(suffix in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file, not {args.video}.")
-        evaluate(agent, args, on_step=film, render_mode="rgb_array")
-        try:
-            import imageio.v3
-            Path(args.video).parent.mkdir(parents=True, exist_ok=True)
-            imageio.v3.imwrite(Path(args.video), frames, **timing)
-        except (ImportError, OSError) as error:
-            raise UsageError(f'Cannot write {args.video}: {str(error).splitlines()[0]}. '
-                             'Videos need a writable path and: pip install "imageio[ffmpeg]"') from error
-        print(f"Wrote {len(frames)} frames to {args.video}")
-    args.eval_episodes = episodes
+        record_video(agent, copy.copy(args), Path(args.video))
     returns, metrics = evaluate(agent, args, render_mode="human") if args.render else evaluate(agent, args)
     print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} "
           f"{'greedy' if args.eval_greedy else 'sampled'} episodes{listed(metrics)}")
@@ -806,7 +817,8 @@ class Run(contextlib.ExitStack):
 
     def __init__(self, args: Args, env: Callable | None = None, callback: Callable | None = None) -> None:
         super().__init__()
-        vars(args).get("cleanup", contextlib.ExitStack()).push(self)  # see closing_its_run
+        if args.cleanup is not None:
+            args.cleanup.push(self)
         require(not (args.play or args.render or args.video), "--render and --video go with --play, not with training.")
         require(env is None or callable(env), "env must be a class or a function that makes environments, not one.")
         name = f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}"
@@ -817,7 +829,7 @@ class Run(contextlib.ExitStack):
             self.claim_folder(args)
         self.saved = read_checkpoint(self.folder) if args.resume else {}
         self.args = args = resumed_args(args, self.saved) if self.saved else checked(asdict(args))
-        if env:
+        if env is not None:
             vars(args).update(factory=env, env_id=f"<{getattr(env, '__name__', 'env').strip('<>')}>")
         self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
         self.device, self.on_evaluation = choose_device(args), callback
@@ -878,7 +890,8 @@ class Run(contextlib.ExitStack):
                 if isinstance(error, SystemExit) and not self.stop_signal:
                     raise RuntimeError("Something, perhaps the environment, called sys.exit in training.") from error
                 self.save()
-                status, again = "interrupted", ["--env-id", args.env_id] * (".py:" in args.env_id and not args.home)
+                status = "interrupted"
+                again = ["--env-id", args.env_id] if ".py:" in args.env_id and not args.home else []
                 command = shlex.join([sys.executable, str(self.file), "--resume", str(self.folder), *again])
                 self.say("Saved. Continue with: " + (command.replace("'", '"') if os.name == "nt" else command))
                 raise
@@ -901,7 +914,8 @@ class Run(contextlib.ExitStack):
         write_atomically(self.folder / "config.json", asdict(self.args) | {
             "script": SCRIPT, "file": self.file.name, "versions": {"python": sys.version.split()[0]} | versions})
         (self.folder / "result.json").unlink(missing_ok=True)
-        self.events = self.enter_context(SummaryWriter(str(self.folder), purge_step=self.steps + 1, max_queue=1000))
+        self.events = self.enter_context(SummaryWriter(  # the purge voids what a killed run logged after its save
+            str(self.folder), purge_step=self.steps + 1, max_queue=1000, flush_secs=10))
         self.bar = self.enter_context(tqdm(total=self.args.total_timesteps, initial=self.steps, disable=None,
                                            unit="step", unit_scale=True, leave=False))
         self.say(f"Training {SCRIPT} on {self.args.env_id} ({self.device}) in {self.folder}, from step "
@@ -916,7 +930,7 @@ class Run(contextlib.ExitStack):
         if time.monotonic() - self.saved_at >= self.args.checkpoint_every:
             self.save()
         if self.bar.disable and time.monotonic() - self.printed_at >= 30:
-            self.say(f"step {self.steps:>9,}  {self.progress()}")
+            self.say(f"step {self.steps:>9,}  {self.steps / self.train_seconds():6.0f} steps/s  {self.progress()}")
         self.bar.set_postfix_str(self.progress(), refresh=False)
         self.bar.update(self.steps - self.bar.n)
         return not (self.stopped or self.solved()) and self.steps + steps <= self.args.total_timesteps
@@ -978,6 +992,7 @@ class Run(contextlib.ExitStack):
             if mean >= self.best_return:
                 self.best_return = mean
                 write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
+            seed_everything(args.seed + self.steps)  # or the callback would draw the same numbers every time
             verdict = self.on_evaluation and self.on_evaluation(self)
             self.stopped = self.stopped or verdict is False or verdict is np.False_
 
@@ -1031,10 +1046,8 @@ class Envs:
         if action.is_floating_point():
             require_finite("policy's action", action.cpu().numpy(), run.steps)
         results = [env.step(a) for env, a in zip(self.envs, run.agent.env_actions(action), strict=True)]
-        observations, *columns, infos = zip(*results, strict=True)
+        observations, reward, terminated, truncated, infos = zip(*[checked_step(*x) for x in results], strict=True)
         run.steps += len(self.envs)
-        reward, terminated, truncated = ([as_number(name, x) for x in column] for name, column in zip(
-            ("The reward", "terminated", "truncated"), columns, strict=True))
         outcome = np.array([reward, terminated, truncated], np.float32)
         require_finite("reward", outcome, run.steps)
         next_obs = self.observe(observations)
@@ -1341,7 +1354,7 @@ def closing_its_run(train: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(train)
     def guarded(args: Args, *more: Any, **options: Any) -> Any:
         args = copy.copy(args)
-        with contextlib.ExitStack() as vars(args)["cleanup"]:
+        with contextlib.ExitStack() as args.cleanup:
             return train(args, *more, **options)
 
     return guarded
@@ -1351,16 +1364,21 @@ train = closing_its_run(train)
 
 
 def parse_flags() -> Args:
+    def whole_number(text: str) -> float:
+        return int(text) if text.isdigit() else float(text)  # such as 1e6; `checked` refuses a fraction
+
     def rule(flag: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
-        parse: Any = json.loads if flag.type is not int else lambda text: int(text) if text.isdigit() else float(text)
-        spec = tyro.constructors.PrimitiveConstructorSpec(
-            1, "INT" if flag.type is int else "JSON", lambda words: parse(*words), lambda _: True, lambda x: [str(x)])
-        return spec if flag.type is int or get_origin(flag.type) is dict else None  # an int may be spelled 1e6
+        if flag.type is not int and get_origin(flag.type) is not dict:
+            return None
+        metavar, parse = ("INT", whole_number) if flag.type is int else ("JSON", json.loads)
+        return tyro.constructors.PrimitiveConstructorSpec(
+            1, metavar, lambda words: parse(words[0]), lambda _: True, lambda value: [json.dumps(value)])
 
     registry = tyro.constructors.ConstructorRegistry()
     registry.primitive_rule(rule)
     args = tyro.cli(Args, description=Hyperparameters.__doc__, registry=registry)
-    vars(args)["given"] = re.findall(r"(?m)^__(?:no_)?(\w+)", "\n".join(sys.argv).replace("-", "_"))
+    args.given = [word[2:].partition("=")[0].replace("-", "_").removeprefix("no_") for word in sys.argv
+                  if word.startswith("--")]
     return args
 
 
@@ -1378,14 +1396,16 @@ def main() -> None:
             train(args)
     except (UsageError, gym.error.DependencyNotInstalled, FloatingPointError, OSError) as error:
         failure = isinstance(error, FloatingPointError | OSError)
-        if failure and traceback.extract_tb(error.__traceback__)[-1].filename != main.__code__.co_filename:
+        ours = traceback.extract_tb(error.__traceback__)[-1].filename == main.__code__.co_filename
+        if failure and not ours and getattr(error, "errno", 0) not in (errno.ENOSPC, errno.EFBIG):
             raise  # from the environment's own code, which the traceback points to
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1 if failure else 2)
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and "allocate" not in str(error):
             raise
-        sys.exit("Error: The memory ran out. Lower --hidden-sizes, --num-envs, or the size of a batch or a buffer.")
+        print("Error: The memory ran out. Lower a size, such as that of a layer, a batch or a buffer.", file=sys.stderr)
+        sys.exit(2)
     except (KeyboardInterrupt, SystemExit) as error:
         sys.exit(getattr(error, "code", 130) or "Error: The environment called sys.exit.")
 

@@ -76,7 +76,8 @@ def main() -> None:
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and "allocate" not in str(error):
             raise
-        sys.exit("Error: The memory ran out. Lower --hidden-sizes, --num-envs, or the size of a batch or a buffer.")
+        print("Error: The memory ran out. Lower a size, such as that of a layer, a batch or a buffer.", file=sys.stderr)
+        sys.exit(2)
     except (KeyboardInterrupt, SystemExit) as error:
         sys.exit(getattr(error, "code", 130) or "Error: The environment called sys.exit.")
 

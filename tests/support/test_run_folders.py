@@ -1,0 +1,125 @@
+"""Folders that another process uses, that a write failed in, or that someone else made."""
+
+import os
+import sys
+from pathlib import Path
+from unittest import mock
+
+import filelock
+import pytest
+import torch
+from kit import ENVS, checkpoint, only, read
+from odd_envs import Cue
+
+
+def rewrite(home=None, **flags):
+    saved = checkpoint()
+    torch.save(saved | {"args": saved["args"] | flags, "home": home or saved["home"]}, "run/checkpoint.pt")
+
+
+@only("vpg")
+def test_a_locked_folder_is_not_even_read(script):
+    script.tiny_run()
+    Path("run/checkpoint.pt").write_text("half")
+    with filelock.FileLock("run/.lock"):
+        for words in (["--resume", "run"], script.words()):
+            code, _, err = script.cli(*words)
+            assert code == 2 and "Another process" in err
+
+
+@only("vpg")
+def test_a_resume_holds_the_lock_while_it_starts(script):
+    def env():
+        refusals.append(script.cli("--resume", "run").err)
+        return Cue()
+
+    refusals = []
+    script.train(script.Args(**script.flags(env_id="Mine")), env=Cue)
+    script.train(script.Args(resume="run"), env=env)
+    assert refusals and all("Another process" in err for err in refusals)
+
+
+@only("vpg")
+def test_a_slow_start_does_not_overwrite_a_run_that_finished_meanwhile(script):
+    def env():
+        if not Path("run").exists():
+            script.tiny_run(seed=5)
+        return Cue()
+
+    with pytest.raises(ValueError, match="holds a run already"):
+        script.train(script.Args(**script.flags(env_id="Mine")), env=env)
+    assert read("run/config.json")["seed"] == read("run/result.json")["seed"] == checkpoint()["args"]["seed"] == 5
+
+
+@only("vpg")
+def test_after_a_failed_first_write_the_same_command_works(script):
+    with mock.patch("torch.save", side_effect=OSError(28, "No space left on device")):
+        assert script.cli(*script.words()).code == 1
+    assert "start a new run" in script.cli("--resume", "run").err
+    assert script.cli(*script.words()).code == 0
+    Path("run/checkpoint.pt").unlink()
+    code, _, err = script.cli(*script.words())
+    assert code == 2 and "--resume" not in err
+
+
+@only("vpg")
+def test_a_damaged_best_agent_is_replaced(script):
+    script.tiny_run()
+    Path("run/best.pt").write_text("damaged")
+    assert script.cli("--resume", "run", "--total-timesteps", 96).code == 0 and checkpoint("run/best.pt")["steps"] == 96
+
+
+@only("vpg")
+def test_a_save_waits_for_a_reader_as_windows_demands(script):
+    def replace(*paths, replace=os.replace):
+        if next(attempts):
+            raise PermissionError
+        replace(*paths)
+
+    attempts = iter([True, True] + [False] * 99)
+    with mock.patch("os.replace", replace):
+        assert script.tiny_run()["status"] == "finished"
+
+
+@only("ppo_portfolio")
+def test_no_link_is_written_through(script):
+    script.tiny_run()
+    names = [".lock", "checkpoint.partial", "best.partial", "config.partial", "result.partial", "best.pt", "config.json",
+             "result.json", "wealth.png"]
+    for name in names:
+        Path(f"precious{name}").write_text("mine")
+        Path("run", name).unlink(missing_ok=True)
+        Path("run", name).symlink_to(Path(f"precious{name}").resolve())
+    assert script.cli("--resume", "run", "--total-timesteps", 96).code == 0
+    assert {Path(f"precious{name}").read_text() for name in names} == {"mine"}
+
+
+@only("vpg")
+def test_a_checkpoint_chooses_no_path_to_write(script):
+    script.tiny_run()
+    rewrite(video="elsewhere.gif", run_dir="elsewhere", resume="elsewhere", play="elsewhere", init_from="nowhere")
+    assert script.cli("--play", "run").code == script.cli("--resume", "run", "--total-timesteps", 96).code == 0
+    assert [path.name for path in Path().iterdir()] == ["run"]
+
+
+@only("vpg", "mappo")
+def test_a_checkpoints_home_is_not_importable_unless_its_environment_lies_there(script):
+    script.tiny_run(env_id=script.defaults["env_id"], env_kwargs={"max_episode_steps": 3})
+    Path("theirs").mkdir()
+    for name in ("mpe2", "CartPole-v1", "gymnasium"):
+        Path(f"theirs/{name}.py").write_text("raise SystemExit(9)")
+    rewrite(home=str(Path("theirs").resolve()))
+    before = list(sys.path)
+    assert script.cli("--play", "run").code == script.cli("--resume", "run").code == 0 and sys.path == before
+
+
+@only("vpg")
+def test_a_module_is_found_where_the_run_began(script, monkeypatch):
+    Path("far_envs.py").write_text(ENVS.read_text() + "\ngym.register('Far-v0', Toy)\n")
+    before = list(sys.path)
+    script.tiny_run(env_id="far_envs:Far-v0", env_kwargs=script.toy_options())
+    sys.path[:] = before
+    del sys.modules["far_envs"]
+    monkeypatch.chdir("run")
+    with pytest.warns(UserWarning, match="Overriding environment Far-v0"):
+        assert script.cli("--play", ".").code == 0
