@@ -642,9 +642,6 @@ def checked_step(obs: Any, reward: Any, terminated: Any, truncated: Any, info: d
 
 
 # ── Checkpoints
-load_tensors = functools.partial(torch.load, map_location="cpu", weights_only=True)
-
-
 def write_atomically(path: Path, content: dict[str, Any]) -> None:
     """Replaces a .json or .pt file in one step, so that a crash or a full disk leaves the old one whole."""
     partial, content = path.with_suffix(".partial"), plain(content, path.stem)
@@ -664,13 +661,13 @@ def write_atomically(path: Path, content: dict[str, Any]) -> None:
         raise OSError(f"Cannot write {path}: {error.__context__ or error}. Any earlier one is whole.") from error
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
+def read_checkpoint(path: str | Path, mmap: bool = False) -> dict[str, Any]:
     file = Path(path, "checkpoint.pt") if Path(path).is_dir() else Path(path)
     require(file.is_file(), f"There is no {file}. Give the path of a run that has saved one, or start a new run.")
     try:
         with zipfile.ZipFile(file) as archive:
             require(archive.testzip() is None, "A checksum is wrong.")  # torch.load would not notice
-        checkpoint = load_tensors(file)
+        checkpoint = torch.load(file, map_location="cpu", weights_only=True, mmap=mmap)
         script, file_format = checkpoint["script"], checkpoint["format"]
     except Exception as error:
         raise UsageError(f"{file} is damaged, or is not a PlainRL checkpoint. Use another copy of it.") from error
@@ -726,26 +723,24 @@ def set_random_states(states: dict[str, Any], device: torch.device) -> None:
 
 
 # ── Evaluation and playback
-def play_episode(agent: Agent, args: Args, env: Any, seed: int, at_step: int,
-                 on_step: Callable[[Any], Any]) -> tuple[float, dict[str, Any]]:
-    """The return, and the last step's info."""
-    policy, (obs, info), total = episode_policy(agent, env, args.eval_greedy), reset_with_seed(env, seed), 0.0
-    cap = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
-    for _ in range(cap if isinstance(cap, int) and cap > 0 else 10_000):
-        require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
-        action = policy(obs, info)
-        require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
-        obs, reward, terminated, truncated, info = checked_step(*env.step(action))
-        total += reward
-        on_step(env)
-        if terminated or truncated:
-            return total, info
-    warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
-    return total, info
-
-
-def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], *watching: Any) -> Any:
-    return [play_episode(agent, args, env, seed, *watching) for seed in seeds]
+def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step: int,
+                  on_step: Callable[[Any], Any]) -> Iterator[tuple[float, dict[str, Any]]]:
+    """Each one's return, and its last step's info."""
+    limit = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
+    for seed in seeds:
+        policy, (obs, info), total = episode_policy(agent, env, args.eval_greedy), reset_with_seed(env, seed), 0.0
+        for _ in range(limit if isinstance(limit, int) and limit > 0 else 10_000):
+            require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
+            action = policy(obs, info)
+            require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
+            obs, reward, terminated, truncated, info = checked_step(*env.step(action))
+            total += reward
+            on_step(env)
+            if terminated or truncated:
+                break
+        else:
+            warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
+        yield total, info
 
 
 def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[Any], Any] = lambda env: None,

@@ -638,9 +638,6 @@ def close_envs(envs: list[Any], keep: int = 0) -> None:
 
 
 # ── Checkpoints
-load_tensors = functools.partial(torch.load, map_location="cpu", weights_only=True)
-
-
 def write_atomically(path: Path, content: dict[str, Any]) -> None:
     """Replaces a .json or .pt file in one step, so that a crash or a full disk leaves the old one whole."""
     partial, content = path.with_suffix(".partial"), plain(content, path.stem)
@@ -660,13 +657,13 @@ def write_atomically(path: Path, content: dict[str, Any]) -> None:
         raise OSError(f"Cannot write {path}: {error.__context__ or error}. Any earlier one is whole.") from error
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
+def read_checkpoint(path: str | Path, mmap: bool = False) -> dict[str, Any]:
     file = Path(path, "checkpoint.pt") if Path(path).is_dir() else Path(path)
     require(file.is_file(), f"There is no {file}. Give the path of a run that has saved one, or start a new run.")
     try:
         with zipfile.ZipFile(file) as archive:
             require(archive.testzip() is None, "A checksum is wrong.")  # torch.load would not notice
-        checkpoint = load_tensors(file)
+        checkpoint = torch.load(file, map_location="cpu", weights_only=True, mmap=mmap)
         script, file_format = checkpoint["script"], checkpoint["format"]
     except Exception as error:
         raise UsageError(f"{file} is damaged, or is not a PlainRL checkpoint. Use another copy of it.") from error

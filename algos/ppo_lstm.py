@@ -677,6 +677,9 @@ def scale_to_bounds(space: spaces.Box, action: Tensor) -> np.ndarray:
 
 
 # ── Environments
+WRONG_ARGUMENT = "unexpected keyword argument|required .* argument|takes no arguments"  # as Python words it
+
+
 @functools.cache
 def import_file(file: Path, edited_at: int) -> Any:
     spec: Any = importlib.util.spec_from_file_location(f"{file.stem}_{file.stat().st_ino}_{edited_at}", file)
@@ -689,48 +692,38 @@ def import_file(file: Path, edited_at: int) -> Any:
 def find_maker(args: Args, module: str, kinds: Any) -> Any:
     """The class or function that makes the environment. None leaves the id to a registry, with `module` importable."""
     require(args.factory or args.env_id[:1] != "<", f"{args.env_id} came from Python. Give env= again, or --env-id.")
-    folders, package = [Path(args.home or ""), Path()], module.partition(".")[0]
+    folders, package = [args.home or os.getcwd(), os.getcwd()], module.partition(".")[0]
     if args.factory or not (module.endswith(".py") or args.env_id in globals()):
         if package.isidentifier() and not importlib.util.find_spec(package):
-            sys.path += [str(folder.resolve()) for folder in folders if PathFinder.find_spec(package, [str(folder)])]
+            sys.path += [folder for folder in folders if PathFinder.find_spec(package, [folder])][:1]
         return args.factory
-    file = next((folder / module for folder in folders if (folder / module).is_file()), None)
-    names = vars(import_file(file.resolve(), file.stat().st_mtime_ns)) if file else {} if module else globals()
+    file = next((Path(folder, module) for folder in folders if Path(folder, module).is_file()), None)
+    require(file or not module, f"Cannot make --env-id {args.env_id}: there is no such file.")
+    names = vars(import_file(file.resolve(), file.stat().st_mtime_ns)) if file else globals()
     maker = names.get(args.env_id.rpartition(":")[2])
-    require(callable(maker), f"Cannot make --env-id {args.env_id}: there is no such file, class or function.")
+    require(callable(maker), f"Cannot make --env-id {args.env_id}: there is no such class or function.")
     require(args.home is None or (isinstance(maker, type) and issubclass(maker, kinds)), "A function that only a "
             f"checkpoint names is not called. If you trust it, give --env-id {args.env_id} again.")
     return maker
 
 
-@contextlib.contextmanager
-def naming_mistakes(args: Args) -> Iterator[None]:
-    """A wrong id or argument and a missing package get one line. A fault in the environment keeps its traceback."""
-    try:
-        yield
-    except (ImportError, gym.error.Error, TypeError) as error:
-        if isinstance(error, TypeError) and not re.search("unexpected keyword|required .* argument", str(error)):
-            raise
-        raise UsageError(f"Cannot make --env-id {args.env_id}: {type(error).__name__}: {error}") from error
-
-
-def env_from_id(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
+def make_env(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
     """Makes a registered id, module:Id, a class or function from a file or from this script, or `train`'s env."""
     options = args.env_kwargs | options
-    with naming_mistakes(args):
+    try:
         maker = find_maker(args, args.env_id.rpartition(":")[0], kinds)
         if maker is None or (isinstance(maker, type) and issubclass(maker, gym.Env)):
             spec = EnvSpec("Own", cast(Any, maker), max_episode_steps=getattr(maker, "max_episode_steps", None))
             return gym.make(spec if maker else args.env_id, **options)
         own_limit = "max_episode_steps" in inspect.signature(maker).parameters
         limit, env = None if own_limit else options.pop("max_episode_steps", None), maker(**options)
+    except Exception as error:  # a wrong id or argument, or a missing package, gets one line; a fault, its traceback
+        require(not (isinstance(error, ImportError | gym.error.Error) or re.search(WRONG_ARGUMENT, str(error))),
+                f"Cannot make --env-id {args.env_id}: {type(error).__name__}: {error}")
+        raise
     require(isinstance(env, gym.Env if limit else kinds), f"{args.env_id} gave {env!r}, where a gymnasium.Env is "
             "needed. A VectorEnv sets its own time limit, and suits ppo_discrete, ppo_continuous and sac_continuous.")
     return gym.wrappers.TimeLimit(env, limit) if limit else env
-
-
-def make_env(args: Args, **options: Any) -> gym.Env:
-    return env_from_id(args, **options)
 
 
 def open_envs(run: Any, count: int) -> list[Any]:
@@ -767,9 +760,6 @@ def checked_step(obs: Any, reward: Any, terminated: Any, truncated: Any, info: d
 
 
 # ── Checkpoints
-load_tensors = functools.partial(torch.load, map_location="cpu", weights_only=True)
-
-
 def write_atomically(path: Path, content: dict[str, Any]) -> None:
     """Replaces a .json or .pt file in one step, so that a crash or a full disk leaves the old one whole."""
     partial, content = path.with_suffix(".partial"), plain(content, path.stem)
@@ -789,13 +779,13 @@ def write_atomically(path: Path, content: dict[str, Any]) -> None:
         raise OSError(f"Cannot write {path}: {error.__context__ or error}. Any earlier one is whole.") from error
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
+def read_checkpoint(path: str | Path, mmap: bool = False) -> dict[str, Any]:
     file = Path(path, "checkpoint.pt") if Path(path).is_dir() else Path(path)
     require(file.is_file(), f"There is no {file}. Give the path of a run that has saved one, or start a new run.")
     try:
         with zipfile.ZipFile(file) as archive:
             require(archive.testzip() is None, "A checksum is wrong.")  # torch.load would not notice
-        checkpoint = load_tensors(file)
+        checkpoint = torch.load(file, map_location="cpu", weights_only=True, mmap=mmap)
         script, file_format = checkpoint["script"], checkpoint["format"]
     except Exception as error:
         raise UsageError(f"{file} is damaged, or is not a PlainRL checkpoint. Use another copy of it.") from error
@@ -851,26 +841,24 @@ def set_random_states(states: dict[str, Any], device: torch.device) -> None:
 
 
 # ── Evaluation and playback
-def play_episode(agent: Agent, args: Args, env: Any, seed: int, at_step: int,
-                 on_step: Callable[[Any], Any]) -> tuple[float, dict[str, Any]]:
-    """The return, and the last step's info."""
-    policy, (obs, info), total = episode_policy(agent, env, args.eval_greedy), reset_with_seed(env, seed), 0.0
-    cap = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
-    for _ in range(cap if isinstance(cap, int) and cap > 0 else 10_000):
-        require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
-        action = policy(obs, info)
-        require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
-        obs, reward, terminated, truncated, info = checked_step(*env.step(action))
-        total += reward
-        on_step(env)
-        if terminated or truncated:
-            return total, info
-    warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
-    return total, info
-
-
-def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], *watching: Any) -> Any:
-    return [play_episode(agent, args, env, seed, *watching) for seed in seeds]
+def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step: int,
+                  on_step: Callable[[Any], Any]) -> Iterator[tuple[float, dict[str, Any]]]:
+    """Each one's return, and its last step's info."""
+    limit = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
+    for seed in seeds:
+        policy, (obs, info), total = episode_policy(agent, env, args.eval_greedy), reset_with_seed(env, seed), 0.0
+        for _ in range(limit if isinstance(limit, int) and limit > 0 else 10_000):
+            require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
+            action = policy(obs, info)
+            require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
+            obs, reward, terminated, truncated, info = checked_step(*env.step(action))
+            total += reward
+            on_step(env)
+            if terminated or truncated:
+                break
+        else:
+            warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
+        yield total, info
 
 
 def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[Any], Any] = lambda env: None,

@@ -3,6 +3,7 @@
 A script gets the definitions that it uses, directly or through others. Where several files define a name, it gets
 the one that its file in scripts/ defines or imports, and otherwise the one from the earliest file of ORDER. A class
 that extends its namesake, such as `class Args(flags.Args)`, is stamped as one class with the members of both.
+A variant that builds on the usual definition imports it under another name, and it is stamped under that name.
 """
 
 ORDER = ("errors", "flags", "spaces", "environments", "checkpoints", "evaluation", "memory", "run", "stepping",

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from .environments import env_from_id
+from .environments import make_env as env_from_id
 from .errors import UsageError
 from .flags import Args
 from .pixels import make_vector_env

@@ -1,7 +1,6 @@
 """Checkpoints"""
 
 import contextlib
-import functools
 import json
 import os
 import random
@@ -17,8 +16,6 @@ from .above import SCRIPT, Agent
 from .errors import UsageError, plain, require
 from .flags import saved_args
 from .spaces import rebuild_space
-
-load_tensors = functools.partial(torch.load, map_location="cpu", weights_only=True)
 
 
 def write_atomically(path: Path, content: dict[str, Any]) -> None:
@@ -40,13 +37,13 @@ def write_atomically(path: Path, content: dict[str, Any]) -> None:
         raise OSError(f"Cannot write {path}: {error.__context__ or error}. Any earlier one is whole.") from error
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
+def read_checkpoint(path: str | Path, mmap: bool = False) -> dict[str, Any]:
     file = Path(path, "checkpoint.pt") if Path(path).is_dir() else Path(path)
     require(file.is_file(), f"There is no {file}. Give the path of a run that has saved one, or start a new run.")
     try:
         with zipfile.ZipFile(file) as archive:
             require(archive.testzip() is None, "A checksum is wrong.")  # torch.load would not notice
-        checkpoint = load_tensors(file)
+        checkpoint = torch.load(file, map_location="cpu", weights_only=True, mmap=mmap)
         script, file_format = checkpoint["script"], checkpoint["format"]
     except Exception as error:
         raise UsageError(f"{file} is damaged, or is not a PlainRL checkpoint. Use another copy of it.") from error

@@ -1,13 +1,11 @@
 """Environments"""
 
-import contextlib
 import functools
 import importlib.util
 import inspect
 import os
 import re
 import sys
-from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, cast
@@ -17,6 +15,8 @@ from gymnasium.envs.registration import EnvSpec
 
 from .errors import UsageError, as_number, require
 from .flags import Args
+
+WRONG_ARGUMENT = "unexpected keyword argument|required .* argument|takes no arguments"  # as Python words it
 
 
 @functools.cache
@@ -31,48 +31,38 @@ def import_file(file: Path, edited_at: int) -> Any:
 def find_maker(args: Args, module: str, kinds: Any) -> Any:
     """The class or function that makes the environment. None leaves the id to a registry, with `module` importable."""
     require(args.factory or args.env_id[:1] != "<", f"{args.env_id} came from Python. Give env= again, or --env-id.")
-    folders, package = [Path(args.home or ""), Path()], module.partition(".")[0]
+    folders, package = [args.home or os.getcwd(), os.getcwd()], module.partition(".")[0]
     if args.factory or not (module.endswith(".py") or args.env_id in globals()):
         if package.isidentifier() and not importlib.util.find_spec(package):
-            sys.path += [str(folder.resolve()) for folder in folders if PathFinder.find_spec(package, [str(folder)])]
+            sys.path += [folder for folder in folders if PathFinder.find_spec(package, [folder])][:1]
         return args.factory
-    file = next((folder / module for folder in folders if (folder / module).is_file()), None)
-    names = vars(import_file(file.resolve(), file.stat().st_mtime_ns)) if file else {} if module else globals()
+    file = next((Path(folder, module) for folder in folders if Path(folder, module).is_file()), None)
+    require(file or not module, f"Cannot make --env-id {args.env_id}: there is no such file.")
+    names = vars(import_file(file.resolve(), file.stat().st_mtime_ns)) if file else globals()
     maker = names.get(args.env_id.rpartition(":")[2])
-    require(callable(maker), f"Cannot make --env-id {args.env_id}: there is no such file, class or function.")
+    require(callable(maker), f"Cannot make --env-id {args.env_id}: there is no such class or function.")
     require(args.home is None or (isinstance(maker, type) and issubclass(maker, kinds)), "A function that only a "
             f"checkpoint names is not called. If you trust it, give --env-id {args.env_id} again.")
     return maker
 
 
-@contextlib.contextmanager
-def naming_mistakes(args: Args) -> Iterator[None]:
-    """A wrong id or argument and a missing package get one line. A fault in the environment keeps its traceback."""
-    try:
-        yield
-    except (ImportError, gym.error.Error, TypeError) as error:
-        if isinstance(error, TypeError) and not re.search("unexpected keyword|required .* argument", str(error)):
-            raise
-        raise UsageError(f"Cannot make --env-id {args.env_id}: {type(error).__name__}: {error}") from error
-
-
-def env_from_id(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
+def make_env(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
     """Makes a registered id, module:Id, a class or function from a file or from this script, or `train`'s env."""
     options = args.env_kwargs | options
-    with naming_mistakes(args):
+    try:
         maker = find_maker(args, args.env_id.rpartition(":")[0], kinds)
         if maker is None or (isinstance(maker, type) and issubclass(maker, gym.Env)):
             spec = EnvSpec("Own", cast(Any, maker), max_episode_steps=getattr(maker, "max_episode_steps", None))
             return gym.make(spec if maker else args.env_id, **options)
         own_limit = "max_episode_steps" in inspect.signature(maker).parameters
         limit, env = None if own_limit else options.pop("max_episode_steps", None), maker(**options)
+    except Exception as error:  # a wrong id or argument, or a missing package, gets one line; a fault, its traceback
+        require(not (isinstance(error, ImportError | gym.error.Error) or re.search(WRONG_ARGUMENT, str(error))),
+                f"Cannot make --env-id {args.env_id}: {type(error).__name__}: {error}")
+        raise
     require(isinstance(env, gym.Env if limit else kinds), f"{args.env_id} gave {env!r}, where a gymnasium.Env is "
             "needed. A VectorEnv sets its own time limit, and suits ppo_discrete, ppo_continuous and sac_continuous.")
     return gym.wrappers.TimeLimit(env, limit) if limit else env
-
-
-def make_env(args: Args, **options: Any) -> gym.Env:
-    return env_from_id(args, **options)
 
 
 def open_envs(run: Any, count: int) -> list[Any]:

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from .above import updates_due
+from .checkpoints import read_checkpoint as open_checkpoint
 from .errors import require, require_memory
 from .flags import Args
 from .spaces import holds_pixels
@@ -61,7 +62,7 @@ class MappedPart(UserDict):
         return torch.load(self.file, map_location="cpu", weights_only=True, mmap=True)[self.name][key]
 
 
-def load_tensors(file: Path) -> dict[str, Any]:
-    mapped = torch.load(file, map_location="cpu", weights_only=True, mmap=True)
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    file = Path(path, "checkpoint.pt") if Path(path).is_dir() else Path(path)
     return {name: MappedPart(file, name, part) if name == "buffer" else copy.deepcopy(part)
-            for name, part in mapped.items()}
+            for name, part in open_checkpoint(file, mmap=True).items()}

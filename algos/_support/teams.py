@@ -4,6 +4,7 @@ import copy
 import functools
 import importlib.util
 import random
+import re
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from torch import Tensor
 
 from .above import SCRIPT, Agent, Transitions
-from .environments import find_maker, naming_mistakes, open_envs, reset_with_seed
+from .environments import WRONG_ARGUMENT, find_maker, open_envs, reset_with_seed
 from .errors import UsageError, as_number, require, require_finite
 from .flags import Args
 from .run import Run
@@ -56,8 +57,14 @@ def make_env(args: Args, **options: Any) -> gym.Env:
     require(importlib.util.find_spec("pettingzoo"), "Several agents need: pip install pettingzoo mpe2")
     from pettingzoo import ParallelEnv
     options = args.env_kwargs | options
-    with naming_mistakes(args):
+    try:
         limit, env = options.pop("max_episode_steps", None), parallel_env_maker(args)(**options)
+    except Exception as error:  # a wrong argument or a missing package gets one line; a fault, its traceback
+        missing = isinstance(error, ImportError) or type(error).__name__ == "FailedToImport"
+        hint = " Give a module such as mpe2.simple_spread_v4, which needs: pip install mpe2" if missing else ""
+        require(not (missing or re.search(WRONG_ARGUMENT, str(error))),
+                f"Cannot make --env-id {args.env_id}: {error}.{hint}")
+        raise
     require(isinstance(env, ParallelEnv), f"{args.env_id} gave {env!r}, which is no PettingZoo ParallelEnv.")
     return Team(env, limit)
 

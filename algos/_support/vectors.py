@@ -11,9 +11,11 @@ import numpy as np
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from .above import Agent
-from .environments import checked_step, env_from_id, open_envs, reset_with_seed
+from .environments import checked_step, open_envs, reset_with_seed
+from .environments import make_env as env_from_id
 from .errors import require, require_finite
-from .evaluation import episode_policy, play_episode
+from .evaluation import episode_policy
+from .evaluation import play_episodes as play_in_turn
 from .flags import Args
 from .run import Run
 from .spaces import flatten_observations
@@ -128,7 +130,7 @@ def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step:
                   on_step: Callable[[Any], Any]) -> Iterator[tuple[float, dict[str, Any]]]:
     """Each slot owes a fixed share of the episodes: taking the first to end would favour short ones."""
     if not isinstance(env, Simulator):
-        yield from (play_episode(agent, args, env, seed, at_step, on_step) for seed in seeds)
+        yield from play_in_turn(agent, args, env, seeds, at_step, on_step)
         return
     policy, count = episode_policy(agent, env, args.eval_greedy), len(env.slots)
     seen, owed = [slot.reset(seeds[0]) for slot in env.slots], [len(seeds[i::count]) for i in range(count)]

@@ -10,7 +10,7 @@ import subprocess
 import symtable
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -47,6 +47,7 @@ def first_line(node: ast.stmt, lines: list[str]) -> int:
     return first
 
 
+@cache
 def global_names(source: str) -> set[str]:
     """The module-level names that the source reads, in quoted annotations too."""
     def read_in(scope: symtable.SymbolTable) -> Iterator[str]:
@@ -64,16 +65,21 @@ class Source:
 
     def __init__(self, file: Path, text: str) -> None:
         tree, lines = ast.parse(text), text.splitlines()
-        self.title = (ast.get_docstring(tree) or "").partition("\n")[0]
+        self.file, self.title = file, (ast.get_docstring(tree) or "").partition("\n")[0]
         self.libraries: dict[str, list[str]] = {}  # the import statements that give a name
         self.chosen: dict[str, str] = {}  # the support file that a name is imported from
+        self.aliases: dict[str, tuple[str, str]] = {}  # the support file and the name behind an `import ... as`
         self.pieces: list[Piece] = []
         for node in tree.body[bool(self.title):]:
             if not isinstance(node, ast.Import | ast.ImportFrom):
                 statement = "\n".join(lines[first_line(node, lines):node.end_lineno])
                 self.pieces.append(Piece(file, node.lineno, defined_name(node), statement))
             elif isinstance(node, ast.ImportFrom) and node.level:
-                self.chosen |= {alias.name: node.module for alias in node.names if node.module}
+                for alias in node.names if node.module else ():
+                    if alias.asname:
+                        self.aliases[alias.asname] = str(node.module), alias.name
+                    else:
+                        self.chosen[alias.name] = str(node.module)
             else:
                 origin = f"from {node.module} " if isinstance(node, ast.ImportFrom) else ""
                 for alias in node.names:
@@ -121,6 +127,11 @@ class Support:
 
     def find(self, name: str, own: Source) -> Piece | None:
         """The definition that a script gets: its own, the one that it chose, or else the earliest."""
+        for source in (own, *self.shared.values()):
+            if name in source.aliases:
+                file, original = source.aliases[name]
+                base = self.shared[file].named[original]
+                return replace(base, name=name, text=base.text.replace(f"def {original}(", f"def {name}(", 1))
         usual = next((source.named[name] for source in self.shared.values() if name in source.named), None)
         piece = own.named.get(name) or (self.shared[own.chosen[name]].named[name] if name in own.chosen else usual)
         if piece and usual and any(ast.unparse(base).endswith(f".{name}")
@@ -129,11 +140,9 @@ class Support:
         return piece
 
     def pieces_for(self, above: str, own: Source) -> list[Piece]:
-        provided, found = set(Source(Path(), above).named), list(self.shared["main"].pieces)
+        found = self.shared["main"].pieces + [piece for piece in own.pieces if not piece.name]
+        seen = set(Source(Path(), above).named) | {piece.name for piece in found}
         wanted = global_names(above).union(own.named, own.chosen, *(global_names(piece.text) for piece in found))
-        seen = provided | {piece.name for piece in found}
-        found += [piece for piece in own.pieces if not piece.name]
-        wanted = wanted.union(*(global_names(piece.text) for piece in found))
         while names := wanted - seen:
             seen |= names
             pieces = [piece for name in names if (piece := self.find(name, own))]
@@ -148,19 +157,19 @@ class Support:
         """The script's text, with the present support below its line."""
         above = script.read_text(encoding="utf-8").partition(LINE)[0].rstrip()
         own = self.read(self.folder / "scripts" / script.name)
-        pieces, sources = self.pieces_for(above, own), [*self.shared.values(), own]
+        pieces = self.pieces_for(above, own)
+        sources = {source.file: source for source in (*self.shared.values(), own)}
         used = set().union(*(global_names(piece.text) for piece in pieces))
-        contributors = [source for source in sources if source is own or {*source.pieces} & {*pieces}]
+        contributors = [sources[file] for file in {piece.file for piece in pieces} | {own.file}]
         present = {line for lines in Source(script, above).libraries.values() for line in lines}
         imports = {line for source in contributors for name in used for line in source.libraries.get(name, ())}
         text = f"{above}\n\n\n{LINE}\n{ORIGIN}\n\n{sorted_imports(frozenset(imports - present))}\n"
         text += f'SCRIPT = "{script.stem}"  # {SCRIPT_NOTE}'
         previous = Piece(script, 0, "SCRIPT", "")
         for piece in pieces:
-            title = next(source.title for source in sources if piece.file in {part.file for part in source.pieces})
             both_constants = previous.name.isupper() and piece.name.isupper()
             if piece.name and piece.file != previous.file:
-                text += f"\n\n\n# ── {title}\n"
+                text += f"\n\n\n# ── {sources[piece.file].title}\n"
             else:
                 text += "\n" if both_constants else "\n\n\n"
             text, previous = text + piece.text, piece

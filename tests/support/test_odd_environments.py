@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -104,7 +105,8 @@ def test_metrics_of_numpy_types_are_logged_and_none_replaces_a_true_curve(script
         assert set(read_scalars(Path(way))["charts/mine"][1]) == {1}
     result = script.tiny_run(**on(script, "Odd", way="names"))
     scalars = read_scalars(Path("run"))
-    assert scalars["eval/return"][1].tolist() == [np.mean(result["eval_returns"])] and result["metrics"]["return"] == -77
+    assert scalars["eval/return"][1].tolist() == [np.mean(result["eval_returns"])]
+    assert result["metrics"]["return"] == -77
     for tag in ("eval/train_seconds", "charts/episodic_return", "charts/episodic_length", "charts/SPS"):
         assert scalars[tag][1].min() >= 0
 
@@ -180,16 +182,19 @@ def has_ended(process):
 
 
 @only("ppo_discrete")
+@pytest.mark.slow
 @pytest.mark.parametrize(("victim", "number", "code"), [
-    ("parent", signal.SIGKILL, -9), ("parent", signal.SIGTERM, 143),
-    pytest.param("workers", signal.SIGTERM, 1, marks=pytest.mark.slow)])
+    ("parent", signal.SIGKILL, -9), ("parent", signal.SIGTERM, 143), ("workers", signal.SIGTERM, 1)])
 def test_hung_workers_do_not_outlive_a_signal_or_their_parent(script, victim, number, code):
-    with script.process(*script.words(**on(script, "Odd", way="hang"), async_envs=True)) as process:
+    words = script.words(**on(script, "Odd", way="hang"), async_envs=True)
+    parent = psutil.Popen([sys.executable, script.path, *words])
+    try:
         wait_until(Path("hung").exists)
-        parent = psutil.Process(process.pid)
-        workers = parent.children(recursive=True)
+        workers = parent.children()
         for each in workers if victim == "workers" else [parent]:
             each.send_signal(number)
         wait_until(lambda: all(map(has_ended, workers)), seconds=30)
-        process.join(30)
-        assert len(workers) >= 2 and process.exitcode == code
+        assert len(workers) == 2 and parent.wait(30) == code
+    finally:
+        if not has_ended(parent):
+            parent.kill()

@@ -84,8 +84,8 @@ def test_a_save_waits_for_a_reader_as_windows_demands(script):
 @only("ppo_portfolio")
 def test_no_link_is_written_through(script):
     script.tiny_run()
-    names = [".lock", "checkpoint.partial", "best.partial", "config.partial", "result.partial", "best.pt", "config.json",
-             "result.json", "wealth.png"]
+    names = [".lock", "checkpoint.partial", "best.partial", "config.partial", "result.partial", "best.pt",
+             "config.json", "result.json", "wealth.png"]
     for name in names:
         Path(f"precious{name}").write_text("mine")
         Path("run", name).unlink(missing_ok=True)

@@ -20,7 +20,8 @@ def edited(script, old, new):
 
 
 def generators():
-    return random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2], torch.get_rng_state().tolist()
+    _, keys, position, *_ = np.random.get_state()
+    return random.getstate(), keys.tolist(), position, torch.get_rng_state().tolist()
 
 
 class Part:
@@ -107,7 +108,7 @@ def test_a_layer_that_the_user_froze_stays_in_eval_mode(script):
     seen = []
     mine = edited(script, "    with run.training(", "    agent.critic.eval()\n    with run.training(")
     values = mine.Agent.state_values
-    mine.Agent.state_values = lambda agent, x: seen.append((agent.actor.training, agent.critic.training)) or values(agent, x)
+    mine.Agent.state_values = lambda a, x: seen.append((a.actor.training, a.critic.training)) or values(a, x)
     mine.train(mine.Args(**script.flags(eval_every=16)))
     assert set(seen) == {(True, False)}
 

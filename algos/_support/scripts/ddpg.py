@@ -6,7 +6,7 @@ from pydantic import NonNegativeInt
 
 from .. import flags
 from ..memory import episode_policy
-from ..replay import load_tensors, require_one_update
+from ..replay import read_checkpoint, require_one_update
 from ..spaces import require_actions
 
 

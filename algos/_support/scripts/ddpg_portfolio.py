@@ -11,7 +11,7 @@ from pydantic import NonNegativeInt
 from .. import flags
 from ..above import Prices, synthetic_prices
 from ..portfolios import make_env, read_prices, start_envs
-from ..replay import load_tensors, require_one_update
+from ..replay import read_checkpoint, require_one_update
 
 
 class Args(flags.Args):

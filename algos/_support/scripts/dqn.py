@@ -5,7 +5,7 @@ from gymnasium import spaces
 from pydantic import NonNegativeInt
 
 from .. import flags
-from ..replay import load_tensors, require_one_update
+from ..replay import read_checkpoint, require_one_update
 from ..spaces import require_actions
 
 

@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 from ..errors import require
 from ..flags import Args, require_minibatches, require_one_rollout
-from ..replay import load_tensors
+from ..replay import read_checkpoint
 from ..spaces import require_actions
 
 

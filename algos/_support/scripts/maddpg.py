@@ -3,7 +3,7 @@
 import gymnasium as gym
 
 from ..flags import Args
-from ..replay import load_tensors, require_one_update
+from ..replay import read_checkpoint, require_one_update
 from ..teams import make_env, require_team_actions, start_envs
 
 

@@ -6,7 +6,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces
 
-from ..environments import checked_step, env_from_id
+from ..environments import checked_step
+from ..environments import make_env as env_from_id
 from ..errors import require
 from ..flags import Args
 from ..ranks import start_envs

@@ -9,7 +9,7 @@ from pydantic import NonNegativeInt
 
 from .. import flags
 from ..errors import require
-from ..replay import load_tensors, require_one_update
+from ..replay import read_checkpoint, require_one_update
 from ..run import Run
 from ..spaces import require_actions
 from ..stepping import Envs
