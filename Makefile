@@ -1,19 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+CAN_TRAIN := .venv/.can-train
 
-.PHONY: setup train test test-full lint docs results
+.PHONY: setup train test test-full lint docs results stamp
 
 setup: $(READY)
 
-$(READY): requirements.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "PlainRL needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
+$(READY): requirements.txt requirements-train.txt | $(BIN)/pip
 	$(BIN)/python -m pip install -r requirements.txt
+	touch $@ $(CAN_TRAIN)
+
+$(CAN_TRAIN): requirements-train.txt | $(BIN)/pip
+	$(BIN)/python -m pip install -r requirements-train.txt
 	touch $@
 
-# make train FLAGS="--total-timesteps 1e6"
-train: $(READY)
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "PlainRL needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+# make train FLAGS="--total-timesteps 1e6". It installs none of the extras, which `make setup` does.
+train: $(CAN_TRAIN)
 	$(BIN)/python algos/ppo_discrete.py $(FLAGS)
 
 test: $(READY)
@@ -24,11 +31,15 @@ test-full: $(READY)
 	$(BIN)/python -m benchmarks regress
 
 lint: $(READY)
+	$(BIN)/python -m benchmarks.dev.stamp --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 
 docs: $(READY)
 	$(BIN)/mkdocs build
+
+stamp: $(READY)
+	$(BIN)/python -m benchmarks.dev.stamp
 
 results: $(READY)
 	$(BIN)/python -m benchmarks.publish
