@@ -45,6 +45,7 @@ nav:
       - actor_critic_multilabel: algorithms/actor_critic_multilabel.md
   - How to:
       - environments.md
+      - simulators.md
       - data.md
       - research.md
       - processes.md
