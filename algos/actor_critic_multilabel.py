@@ -409,7 +409,7 @@ def require(condition: object, complaint: str) -> None:
 
 
 def require_finite(name: str, values: Any, step: int) -> None:
-    if not np.isfinite(values).all():
+    if 0 in np.isfinite(values).tobytes():  # as `not all()`, and several times quicker on small arrays
         raise FloatingPointError(f"The {name} is not finite at step {step}.")
 
 

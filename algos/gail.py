@@ -490,7 +490,7 @@ def require(condition: object, complaint: str) -> None:
 
 
 def require_finite(name: str, values: Any, step: int) -> None:
-    if not np.isfinite(values).all():
+    if 0 in np.isfinite(values).tobytes():  # as `not all()`, and several times quicker on small arrays
         raise FloatingPointError(f"The {name} is not finite at step {step}.")
 
 
@@ -812,8 +812,10 @@ def reset_with_seed(env: Any, seed: int) -> Any:
 
 
 def checked_step(obs: Any, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]) -> tuple[Any, ...]:
-    return (obs, float(as_number("The reward", reward)), bool(as_number("`terminated`", terminated)),
-            bool(as_number("`truncated`", truncated)), info)
+    if not (isinstance(reward, float) and type(terminated) is type(truncated) is bool):
+        reward = float(as_number("The reward", reward))
+        terminated, truncated = bool(as_number("`terminated`", terminated)), bool(as_number("`truncated`", truncated))
+    return obs, reward, terminated, truncated, info
 
 
 # ── Checkpoints
@@ -1213,14 +1215,13 @@ class Envs:
         run.steps += len(self.envs)
         outcome = np.array([reward, terminated, truncated], np.float32)
         require_finite("reward", outcome, run.steps)
-        next_obs = self.observe(observations)
-        self.obs, self.infos = next_obs, list(infos)
-        self.returns += reward
-        self.lengths += 1
-        ended = [i for i in range(len(self.envs)) if terminated[i] or truncated[i]]
-        run.log_episodes([(self.returns[i], self.lengths[i], infos[i].get("episode_metrics", {})) for i in ended])
+        self.obs = next_obs = self.observe(observations)
+        self.infos, self.returns, self.lengths = list(infos), self.returns + reward, self.lengths + 1
+        if ended := [i for i in range(len(self.envs)) if terminated[i] or truncated[i]]:
+            run.log_episodes([(self.returns[i], self.lengths[i], infos[i].get("episode_metrics", {})) for i in ended])
+            self.obs = next_obs.clone()  # next_obs keeps the last observations
         for i in ended:
-            self.obs, (first_obs, self.infos[i]) = self.obs.clone(), self.envs[i].reset()  # next_obs keeps the last one
+            first_obs, self.infos[i] = self.envs[i].reset()
             self.obs[i], self.returns[i], self.lengths[i] = self.observe([first_obs])[0], 0, 0
         paid, *end_flags = torch.from_numpy(outcome).to(run.device).unbind()
         return Transitions(obs, action, paid, next_obs, *end_flags)

@@ -376,7 +376,7 @@ def require(condition: object, complaint: str) -> None:
 
 
 def require_finite(name: str, values: Any, step: int) -> None:
-    if not np.isfinite(values).all():
+    if 0 in np.isfinite(values).tobytes():  # as `not all()`, and several times quicker on small arrays
         raise FloatingPointError(f"The {name} is not finite at step {step}.")
 
 
@@ -620,8 +620,10 @@ def reset_with_seed(env: Any, seed: int) -> Any:
 
 
 def checked_step(obs: Any, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]) -> tuple[Any, ...]:
-    return (obs, float(as_number("The reward", reward)), bool(as_number("`terminated`", terminated)),
-            bool(as_number("`truncated`", truncated)), info)
+    if not (isinstance(reward, float) and type(terminated) is type(truncated) is bool):
+        reward = float(as_number("The reward", reward))
+        terminated, truncated = bool(as_number("`terminated`", terminated)), bool(as_number("`truncated`", truncated))
+    return obs, reward, terminated, truncated, info
 
 
 # ── Checkpoints

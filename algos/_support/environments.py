@@ -94,5 +94,7 @@ def reset_with_seed(env: Any, seed: int) -> Any:
 
 
 def checked_step(obs: Any, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]) -> tuple[Any, ...]:
-    return (obs, float(as_number("The reward", reward)), bool(as_number("`terminated`", terminated)),
-            bool(as_number("`truncated`", truncated)), info)
+    if not (isinstance(reward, float) and type(terminated) is type(truncated) is bool):
+        reward = float(as_number("The reward", reward))
+        terminated, truncated = bool(as_number("`terminated`", terminated)), bool(as_number("`truncated`", truncated))
+    return obs, reward, terminated, truncated, info

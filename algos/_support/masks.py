@@ -10,6 +10,8 @@ from torch import Tensor
 
 from .errors import require
 
+FORBIDDEN_LOGIT = torch.tensor(-1e30)  # not -inf, which makes the entropy NaN
+
 
 def choice_counts(space: Any) -> np.ndarray:
     """How many choices each part of an action has. A Discrete action has one part."""
@@ -35,8 +37,8 @@ def read_masks(masks: Sequence[Any], grid: np.ndarray) -> Tensor:
 
 
 def only_legal(logits: Tensor, legal: Tensor) -> Tensor:
-    """Logits [..., parts, widest] that give every other choice probability 0. With -inf, the entropy would be NaN."""
-    return torch.where(legal, logits.view_as(legal), -1e30)
+    """Logits [..., parts, widest] that give every other choice probability 0."""
+    return torch.where(legal, logits.view_as(legal), FORBIDDEN_LOGIT)
 
 
 def chosen_actions(space: Any, action: Tensor) -> Any:
