@@ -309,6 +309,8 @@ def as_number(name: str, value: Any) -> Any:
 
 def plain(value: Any, name: str, as_json: bool = False) -> Any:
     """The value in a form that loads without pickle."""
+    if type(value) in (type(None), bool, int, float, str):
+        return value
     if isinstance(value, dict):
         converted = copy.copy(value) if hasattr(value, "_metadata") else {}  # a state dict has its modules' versions
         converted.update({plain(key, name): plain(item, f"{name}[{key!r}]", as_json) for key, item in value.items()})
@@ -317,10 +319,8 @@ def plain(value: Any, name: str, as_json: bool = False) -> Any:
         return (list if as_json or isinstance(value, list) else tuple)(plain(item, name, as_json) for item in value)
     if not as_json and (torch.is_tensor(value) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")):
         return value if torch.is_tensor(value) else torch.from_numpy(value.copy())
-    if isinstance(value, np.ndarray | np.generic | Tensor | Path):
-        return str(value) if isinstance(value, Path) else plain(value.tolist(), name, as_json)
-    require(type(value) in (type(None), bool, int, float, str), f"{name} cannot be saved: it is a {type(value)}.")
-    return value
+    require(isinstance(value, np.ndarray | np.generic | Tensor | Path), f"{name} cannot be saved: it is {type(value)}.")
+    return str(value) if isinstance(value, Path) else plain(value.tolist(), name, as_json)
 
 
 # ── Flags
@@ -578,13 +578,14 @@ def make_env(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
 def open_envs(run: Any, count: int) -> list[Any]:
     """Fills run.envs up to `count`. A spare one shows, before any training, that evaluation can have its own."""
     args, envs, spare = run.args, run.envs, hasattr(run, "evaluate") and run.args.eval_episodes > 0
+    remedy = "--num-envs 1 --eval-episodes 0" if count > 1 else "--eval-episodes 0"
     try:
         envs.extend(make_env(args) for _ in range(len(envs), count + spare))
     except Exception as error:
-        raise UsageError(f"Another instance of {args.env_id} did not open: {error!r}. If it opens only once, give "
-                         "--num-envs 1 --eval-episodes 0.") from error
+        raise UsageError(f"Another instance of {args.env_id} did not open: {error!r}. "
+                         f"If it opens only once, give {remedy}.") from error
     require(len({id(env.unwrapped) for env in envs}) == len(envs), f"{args.env_id} hands out the same object twice. "
-            "Make a new environment in each call, or give --num-envs 1 --eval-episodes 0.")
+            f"Make a new environment in each call, or give {remedy}.")
     close_envs(envs, keep=count)
     return envs
 
@@ -649,8 +650,8 @@ def restore(part: Any, state: dict[str, Any]) -> None:
     try:
         part.load_state_dict(state)
     except (RuntimeError, ValueError, KeyError) as error:
-        raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Open it with the script, the sizes "
-                         f"and the data that wrote it. {' '.join(str(error).split())[:200]}") from error
+        raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Use the script, the data and the "
+                         f"--hidden-sizes in its config.json. {' '.join(str(error).split())[:200]}") from error
 
 
 def warm_start(agent: Agent, weights: dict[str, Any], parts: dict[str, Any]) -> None:
@@ -697,10 +698,10 @@ def episode_policy(agent: Agent, env: gym.Env, greedy: bool = True) -> Callable[
 
 
 def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step: int,
-                  on_step: Callable[[Any], Any]) -> Iterator[tuple[float, dict[str, Any]]]:
+                  on_step: Callable[..., Any]) -> Iterator[tuple[float, dict[str, Any]]]:
     """Each one's return, and its last step's info."""
     limit = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
-    for seed in seeds:
+    for episode, seed in enumerate(seeds):
         policy, (obs, info), total = episode_policy(agent, env, args.eval_greedy), reset_with_seed(env, seed), 0.0
         for _ in range(limit if isinstance(limit, int) and limit > 0 else 10_000):
             require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
@@ -708,7 +709,7 @@ def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step:
             require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
             obs, reward, terminated, truncated, info = checked_step(*env.step(action))
             total += reward
-            on_step(env)
+            on_step(env, episode)
             if terminated or truncated:
                 break
         else:
@@ -716,7 +717,7 @@ def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step:
         yield total, info
 
 
-def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[Any], Any] = lambda env: None,
+def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[..., Any] = lambda *_: None,
              **env_options: Any) -> tuple[list[float], dict[str, Any]]:
     """Returns, and the means of any info["episode_metrics"]. Each evaluation meets the same unseen episodes."""
     seed_everything(args.seed + 2**31)
@@ -737,17 +738,17 @@ def listed(metrics: dict[str, Any]) -> str:
     return "".join(f"  {name} {np.round(value, 3).tolist()}" for name, value in metrics.items())
 
 
-def record_video(agent: Agent, args: Args, file: Path) -> None:
-    """Writes the first evaluation episode, up to 2,000 frames."""
-    def film(env: gym.Env) -> None:
+def record_video(agent: Agent, args: Args, file: Path) -> tuple[list[float], dict[str, Any]]:
+    """Evaluates, and writes up to 2,000 frames of the first episode."""
+    def film(env: gym.Env, episode: int) -> None:
         require("rgb_array" in env.metadata["render_modes"], f"{args.env_id} has no rgb_array render mode for --video.")
         timing["fps"] = env.metadata.get("render_fps") or 30
-        if len(frames) < 2000:
+        if episode == 0 and len(frames) < 2000:
             frames.append(np.array(env.render()))
 
     require(file.suffix.lower() in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file, not {file}.")
-    frames, timing, args.eval_episodes = list[Any](), dict[str, Any](), 1
-    evaluate(agent, args, on_step=film, render_mode="rgb_array")
+    frames, timing = list[Any](), dict[str, Any]()
+    scores = evaluate(agent, args, on_step=film, render_mode="rgb_array")
     timing = {"duration": max(20, 1000 / timing["fps"]), "loop": 0} if file.suffix.lower() == ".gif" else timing
     try:
         import imageio.v3
@@ -757,13 +758,15 @@ def record_video(agent: Agent, args: Args, file: Path) -> None:
         raise UsageError(f'Cannot write {file}: {str(error).splitlines()[0]}. '
                          'Videos need a writable path and: pip install "imageio[ffmpeg]"') from error
     print(f"Wrote {len(frames)} frames to {file}")
+    return scores
 
 
 def play(args: Args, path: str) -> None:
     agent, args.eval_episodes = load_agent(path).to(choose_device(args)), args.eval_episodes or Args.eval_episodes
     if args.video:
-        record_video(agent, copy.copy(args), Path(args.video))
-    returns, metrics = evaluate(agent, args, render_mode="human") if args.render else evaluate(agent, args)
+        returns, metrics = record_video(agent, args, Path(args.video))
+    if args.render or not args.video:
+        returns, metrics = evaluate(agent, args, render_mode="human") if args.render else evaluate(agent, args)
     print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} "
           f"{'greedy' if args.eval_greedy else 'sampled'} episodes{listed(metrics)}")
 
@@ -804,7 +807,7 @@ class Run(contextlib.ExitStack):
         require_room(args, spaces.flatdim(self.observation_space))
         self.steps, self.eval_step = self.saved.get("steps", 0), self.saved.get("eval_step", 0)
         self.eval_returns, self.metrics = self.saved.get("eval_returns", []), self.saved.get("metrics", {})
-        self.recent_returns, self.best_return = deque[float](maxlen=100), -math.inf
+        self.recent_returns, self.best_return = deque(self.saved.get("recent_returns", []), maxlen=100), -math.inf
         with contextlib.suppress(UsageError, KeyError):  # the next evaluation replaces a missing or damaged one
             self.best_return = read_checkpoint(self.folder / "best.pt")["eval_return"]
         self.next_log_step, self.stop_signal, self.stopped = 0, 0, False
@@ -839,7 +842,9 @@ class Run(contextlib.ExitStack):
             try:
                 yield envs
                 self.save()
-                if args.eval_episodes and (self.eval_step < self.steps or len(self.eval_returns) != args.eval_episodes):
+                if not args.eval_episodes:
+                    self.report()
+                elif self.eval_step < self.steps or len(self.eval_returns) != args.eval_episodes:
                     self.evaluate()
                     self.save()
                 status = "stopped" if self.stopped else "solved" if self.solved() else "finished"
@@ -887,7 +892,7 @@ class Run(contextlib.ExitStack):
         if time.monotonic() - self.saved_at >= self.args.checkpoint_every:
             self.save()
         if self.bar.disable and time.monotonic() - self.printed_at >= 30:
-            self.say(f"step {self.steps:>9,}  {self.steps / self.train_seconds():6.0f} steps/s  {self.progress()}")
+            self.report()
         self.bar.set_postfix_str(self.progress(), refresh=False)
         self.bar.update(self.steps - self.bar.n)
         return not (self.stopped or self.solved()) and self.steps + steps <= self.args.total_timesteps
@@ -925,33 +930,44 @@ class Run(contextlib.ExitStack):
 
     def progress(self) -> str:
         recent = self.recent_returns
-        return f"training return {sum(recent) / len(recent):8.1f}  " if recent else ""
+        return f"training return {sum(recent) / len(recent):8.2f}" if recent else ""
+
+    def report(self, news: str = "") -> None:
+        self.say(f"step {self.steps:>9,}  {self.steps / self.train_seconds():6.0f} steps/s  {self.progress()}{news}")
 
     def say(self, text: str) -> None:
         tqdm.write(text)
         sys.stdout.flush()
         self.printed_at = time.monotonic()
 
-    def evaluate(self) -> None:
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
         """Meanwhile the agent is in eval() mode, and training's clock and random streams stand still."""
-        seconds, args = self.train_seconds(), self.args
-        with contextlib.ExitStack() as pause:
-            pause.callback(lambda: setattr(self, "started_at", time.monotonic() - seconds))
-            pause.callback(set_random_states, random_states(self.device), self.device)
-            for module in self.agent.modules():
-                pause.callback(setattr, module, "training", module.training)
-            self.eval_returns, self.metrics = evaluate(self.agent.eval(), args, self.steps, self.obey_signals)
-            self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
-            scalars = self.metrics | {"return": mean, "train_seconds": seconds}
-            self.write_scalars({name: np.mean(value) for name, value in scalars.items()}, "eval/")
-            self.say(f"step {self.steps:>9,}  {self.steps / seconds:6.0f} steps/s  {self.progress()}"
-                     f"{'greedy' if args.eval_greedy else 'sampled'} return {mean:8.2f}{listed(self.metrics)}")
-            if mean >= self.best_return:
-                self.best_return = mean
-                write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
-            seed_everything(args.seed + self.steps)  # or the callback would draw the same numbers every time
+        began, states = time.monotonic(), random_states(self.device)
+        modes = {module: module.training for module in self.agent.modules()}
+        try:
+            self.agent.eval()
+            yield
+        finally:
+            for module, mode in modes.items():
+                module.training = mode
+            set_random_states(states, self.device)
+            self.started_at += time.monotonic() - began
+
+    def evaluate(self) -> None:
+        with self.paused():
+            self.eval_returns, self.metrics = evaluate(self.agent, self.args, self.steps, self.obey_signals)
+        self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
+        scalars = self.metrics | {"return": mean, "train_seconds": self.train_seconds()}
+        self.write_scalars({name: np.mean(value) for name, value in scalars.items()}, "eval/")
+        self.report(f"  {'greedy' if self.args.eval_greedy else 'sampled'} return {mean:8.2f}{listed(self.metrics)}")
+        if mean >= self.best_return:
+            self.best_return = mean
+            write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
+        with self.paused():
+            seed_everything(self.args.seed + self.steps)  # or the callback would draw the same numbers every time
             verdict = self.on_evaluation and self.on_evaluation(self)
-            self.stopped = self.stopped or verdict is False or verdict is np.False_
+        self.stopped = self.stopped or verdict is False or verdict is np.False_
 
     def snapshot(self) -> dict[str, Any]:
         """What `load_agent` needs."""
@@ -962,7 +978,8 @@ class Run(contextlib.ExitStack):
 
     def save(self) -> None:
         state = {"train_seconds": self.train_seconds(), "eval_step": self.eval_step, "eval_returns": self.eval_returns,
-                 "metrics": self.metrics, "random_states": random_states(self.device)}
+                 "metrics": self.metrics, "recent_returns": list(self.recent_returns),
+                 "random_states": random_states(self.device)}
         parts = {name: part.state_dict() for name, part in self.parts.items()}
         write_atomically(self.folder / "checkpoint.pt", self.snapshot() | state | parts)
         self.saved_at = time.monotonic()
@@ -1052,7 +1069,7 @@ train = closing_its_run(train)
 
 def parse_flags() -> Args:
     def whole_number(text: str) -> float:
-        return int(text) if text.isdigit() else float(text)  # such as 1e6; `checked` refuses a fraction
+        return int(text) if text.lstrip("-").isdigit() else float(text)  # such as 1e6; `checked` refuses a fraction
 
     def rule(flag: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
         if flag.type is not int and get_origin(flag.type) is not dict:

@@ -56,8 +56,8 @@ def restore(part: Any, state: dict[str, Any]) -> None:
     try:
         part.load_state_dict(state)
     except (RuntimeError, ValueError, KeyError) as error:
-        raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Open it with the script, the sizes "
-                         f"and the data that wrote it. {' '.join(str(error).split())[:200]}") from error
+        raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Use the script, the data and the "
+                         f"--hidden-sizes in its config.json. {' '.join(str(error).split())[:200]}") from error
 
 
 def warm_start(agent: Agent, weights: dict[str, Any], parts: dict[str, Any]) -> None:

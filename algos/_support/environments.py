@@ -68,13 +68,14 @@ def make_env(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
 def open_envs(run: Any, count: int) -> list[Any]:
     """Fills run.envs up to `count`. A spare one shows, before any training, that evaluation can have its own."""
     args, envs, spare = run.args, run.envs, hasattr(run, "evaluate") and run.args.eval_episodes > 0
+    remedy = "--num-envs 1 --eval-episodes 0" if count > 1 else "--eval-episodes 0"
     try:
         envs.extend(make_env(args) for _ in range(len(envs), count + spare))
     except Exception as error:
-        raise UsageError(f"Another instance of {args.env_id} did not open: {error!r}. If it opens only once, give "
-                         "--num-envs 1 --eval-episodes 0.") from error
+        raise UsageError(f"Another instance of {args.env_id} did not open: {error!r}. "
+                         f"If it opens only once, give {remedy}.") from error
     require(len({id(env.unwrapped) for env in envs}) == len(envs), f"{args.env_id} hands out the same object twice. "
-            "Make a new environment in each call, or give --num-envs 1 --eval-episodes 0.")
+            f"Make a new environment in each call, or give {remedy}.")
     close_envs(envs, keep=count)
     return envs
 

@@ -42,6 +42,8 @@ def as_number(name: str, value: Any) -> Any:
 
 def plain(value: Any, name: str, as_json: bool = False) -> Any:
     """The value in a form that loads without pickle."""
+    if type(value) in (type(None), bool, int, float, str):
+        return value
     if isinstance(value, dict):
         converted = copy.copy(value) if hasattr(value, "_metadata") else {}  # a state dict has its modules' versions
         converted.update({plain(key, name): plain(item, f"{name}[{key!r}]", as_json) for key, item in value.items()})
@@ -50,7 +52,5 @@ def plain(value: Any, name: str, as_json: bool = False) -> Any:
         return (list if as_json or isinstance(value, list) else tuple)(plain(item, name, as_json) for item in value)
     if not as_json and (torch.is_tensor(value) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")):
         return value if torch.is_tensor(value) else torch.from_numpy(value.copy())
-    if isinstance(value, np.ndarray | np.generic | Tensor | Path):
-        return str(value) if isinstance(value, Path) else plain(value.tolist(), name, as_json)
-    require(type(value) in (type(None), bool, int, float, str), f"{name} cannot be saved: it is a {type(value)}.")
-    return value
+    require(isinstance(value, np.ndarray | np.generic | Tensor | Path), f"{name} cannot be saved: it is {type(value)}.")
+    return str(value) if isinstance(value, Path) else plain(value.tolist(), name, as_json)

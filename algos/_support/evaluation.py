@@ -1,6 +1,5 @@
 """Evaluation and playback"""
 
-import copy
 import random
 import warnings
 from collections import defaultdict
@@ -24,10 +23,10 @@ def episode_policy(agent: Agent, env: gym.Env, greedy: bool = True) -> Callable[
 
 
 def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step: int,
-                  on_step: Callable[[Any], Any]) -> Iterator[tuple[float, dict[str, Any]]]:
+                  on_step: Callable[..., Any]) -> Iterator[tuple[float, dict[str, Any]]]:
     """Each one's return, and its last step's info."""
     limit = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
-    for seed in seeds:
+    for episode, seed in enumerate(seeds):
         policy, (obs, info), total = episode_policy(agent, env, args.eval_greedy), reset_with_seed(env, seed), 0.0
         for _ in range(limit if isinstance(limit, int) and limit > 0 else 10_000):
             require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
@@ -35,7 +34,7 @@ def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step:
             require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
             obs, reward, terminated, truncated, info = checked_step(*env.step(action))
             total += reward
-            on_step(env)
+            on_step(env, episode)
             if terminated or truncated:
                 break
         else:
@@ -43,7 +42,7 @@ def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step:
         yield total, info
 
 
-def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[[Any], Any] = lambda env: None,
+def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[..., Any] = lambda *_: None,
              **env_options: Any) -> tuple[list[float], dict[str, Any]]:
     """Returns, and the means of any info["episode_metrics"]. Each evaluation meets the same unseen episodes."""
     seed_everything(args.seed + 2**31)
@@ -64,17 +63,17 @@ def listed(metrics: dict[str, Any]) -> str:
     return "".join(f"  {name} {np.round(value, 3).tolist()}" for name, value in metrics.items())
 
 
-def record_video(agent: Agent, args: Args, file: Path) -> None:
-    """Writes the first evaluation episode, up to 2,000 frames."""
-    def film(env: gym.Env) -> None:
+def record_video(agent: Agent, args: Args, file: Path) -> tuple[list[float], dict[str, Any]]:
+    """Evaluates, and writes up to 2,000 frames of the first episode."""
+    def film(env: gym.Env, episode: int) -> None:
         require("rgb_array" in env.metadata["render_modes"], f"{args.env_id} has no rgb_array render mode for --video.")
         timing["fps"] = env.metadata.get("render_fps") or 30
-        if len(frames) < 2000:
+        if episode == 0 and len(frames) < 2000:
             frames.append(np.array(env.render()))
 
     require(file.suffix.lower() in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file, not {file}.")
-    frames, timing, args.eval_episodes = list[Any](), dict[str, Any](), 1
-    evaluate(agent, args, on_step=film, render_mode="rgb_array")
+    frames, timing = list[Any](), dict[str, Any]()
+    scores = evaluate(agent, args, on_step=film, render_mode="rgb_array")
     timing = {"duration": max(20, 1000 / timing["fps"]), "loop": 0} if file.suffix.lower() == ".gif" else timing
     try:
         import imageio.v3
@@ -84,12 +83,14 @@ def record_video(agent: Agent, args: Args, file: Path) -> None:
         raise UsageError(f'Cannot write {file}: {str(error).splitlines()[0]}. '
                          'Videos need a writable path and: pip install "imageio[ffmpeg]"') from error
     print(f"Wrote {len(frames)} frames to {file}")
+    return scores
 
 
 def play(args: Args, path: str) -> None:
     agent, args.eval_episodes = load_agent(path).to(choose_device(args)), args.eval_episodes or Args.eval_episodes
     if args.video:
-        record_video(agent, copy.copy(args), Path(args.video))
-    returns, metrics = evaluate(agent, args, render_mode="human") if args.render else evaluate(agent, args)
+        returns, metrics = record_video(agent, args, Path(args.video))
+    if args.render or not args.video:
+        returns, metrics = evaluate(agent, args, render_mode="human") if args.render else evaluate(agent, args)
     print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} "
           f"{'greedy' if args.eval_greedy else 'sampled'} episodes{listed(metrics)}")

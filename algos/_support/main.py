@@ -37,7 +37,7 @@ train = closing_its_run(train)
 
 def parse_flags() -> Args:
     def whole_number(text: str) -> float:
-        return int(text) if text.isdigit() else float(text)  # such as 1e6; `checked` refuses a fraction
+        return int(text) if text.lstrip("-").isdigit() else float(text)  # such as 1e6; `checked` refuses a fraction
 
     def rule(flag: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
         if flag.type is not int and get_origin(flag.type) is not dict:

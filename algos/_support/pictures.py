@@ -6,7 +6,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from .checkpoints import random_states, set_random_states
 from .errors import UsageError
 from .evaluation import evaluate
 from .run import Run
@@ -38,9 +37,8 @@ def save_picture(run: "Run", name: str) -> None:
     envs = deque[Any](maxlen=1)
     if not run.args.eval_episodes:
         return
-    states = random_states(run.device)
-    evaluate(run.agent.eval(), run.args, on_step=envs.append)
-    set_random_states(states, run.device)
+    with run.paused():
+        evaluate(run.agent, run.args, on_step=lambda env, _: envs.append(env))
     try:
         (run.folder / name).unlink(missing_ok=True)  # it may be a link
         envs[0].figure().savefig(run.folder / name, dpi=120)

@@ -98,10 +98,15 @@ class SubprocessEnv:
         return self.call("reset", seed)
 
 
-def stop_processes(processes: list[Any], seconds: float = 2.0) -> None:
-    deadline = time.monotonic() + seconds
+def wait_for(processes: list[Any]) -> None:
+    deadline = time.monotonic() + 2
     for process in processes:
         process.join(max(0, deadline - time.monotonic()))
+
+
+def stop_processes(processes: list[Any]) -> None:
+    wait_for(processes)
+    for process in processes:
         process.kill()
         process.join()
 

@@ -76,7 +76,7 @@ class Run(contextlib.ExitStack):
         require_room(args, spaces.flatdim(self.observation_space))
         self.steps, self.eval_step = self.saved.get("steps", 0), self.saved.get("eval_step", 0)
         self.eval_returns, self.metrics = self.saved.get("eval_returns", []), self.saved.get("metrics", {})
-        self.recent_returns, self.best_return = deque[float](maxlen=100), -math.inf
+        self.recent_returns, self.best_return = deque(self.saved.get("recent_returns", []), maxlen=100), -math.inf
         with contextlib.suppress(UsageError, KeyError):  # the next evaluation replaces a missing or damaged one
             self.best_return = read_checkpoint(self.folder / "best.pt")["eval_return"]
         self.next_log_step, self.stop_signal, self.stopped = 0, 0, False
@@ -111,7 +111,9 @@ class Run(contextlib.ExitStack):
             try:
                 yield envs
                 self.save()
-                if args.eval_episodes and (self.eval_step < self.steps or len(self.eval_returns) != args.eval_episodes):
+                if not args.eval_episodes:
+                    self.report()
+                elif self.eval_step < self.steps or len(self.eval_returns) != args.eval_episodes:
                     self.evaluate()
                     self.save()
                 status = "stopped" if self.stopped else "solved" if self.solved() else "finished"
@@ -159,7 +161,7 @@ class Run(contextlib.ExitStack):
         if time.monotonic() - self.saved_at >= self.args.checkpoint_every:
             self.save()
         if self.bar.disable and time.monotonic() - self.printed_at >= 30:
-            self.say(f"step {self.steps:>9,}  {self.steps / self.train_seconds():6.0f} steps/s  {self.progress()}")
+            self.report()
         self.bar.set_postfix_str(self.progress(), refresh=False)
         self.bar.update(self.steps - self.bar.n)
         return not (self.stopped or self.solved()) and self.steps + steps <= self.args.total_timesteps
@@ -197,33 +199,44 @@ class Run(contextlib.ExitStack):
 
     def progress(self) -> str:
         recent = self.recent_returns
-        return f"training return {sum(recent) / len(recent):8.1f}  " if recent else ""
+        return f"training return {sum(recent) / len(recent):8.2f}" if recent else ""
+
+    def report(self, news: str = "") -> None:
+        self.say(f"step {self.steps:>9,}  {self.steps / self.train_seconds():6.0f} steps/s  {self.progress()}{news}")
 
     def say(self, text: str) -> None:
         tqdm.write(text)
         sys.stdout.flush()
         self.printed_at = time.monotonic()
 
-    def evaluate(self) -> None:
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
         """Meanwhile the agent is in eval() mode, and training's clock and random streams stand still."""
-        seconds, args = self.train_seconds(), self.args
-        with contextlib.ExitStack() as pause:
-            pause.callback(lambda: setattr(self, "started_at", time.monotonic() - seconds))
-            pause.callback(set_random_states, random_states(self.device), self.device)
-            for module in self.agent.modules():
-                pause.callback(setattr, module, "training", module.training)
-            self.eval_returns, self.metrics = evaluate(self.agent.eval(), args, self.steps, self.obey_signals)
-            self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
-            scalars = self.metrics | {"return": mean, "train_seconds": seconds}
-            self.write_scalars({name: np.mean(value) for name, value in scalars.items()}, "eval/")
-            self.say(f"step {self.steps:>9,}  {self.steps / seconds:6.0f} steps/s  {self.progress()}"
-                     f"{'greedy' if args.eval_greedy else 'sampled'} return {mean:8.2f}{listed(self.metrics)}")
-            if mean >= self.best_return:
-                self.best_return = mean
-                write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
-            seed_everything(args.seed + self.steps)  # or the callback would draw the same numbers every time
+        began, states = time.monotonic(), random_states(self.device)
+        modes = {module: module.training for module in self.agent.modules()}
+        try:
+            self.agent.eval()
+            yield
+        finally:
+            for module, mode in modes.items():
+                module.training = mode
+            set_random_states(states, self.device)
+            self.started_at += time.monotonic() - began
+
+    def evaluate(self) -> None:
+        with self.paused():
+            self.eval_returns, self.metrics = evaluate(self.agent, self.args, self.steps, self.obey_signals)
+        self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
+        scalars = self.metrics | {"return": mean, "train_seconds": self.train_seconds()}
+        self.write_scalars({name: np.mean(value) for name, value in scalars.items()}, "eval/")
+        self.report(f"  {'greedy' if self.args.eval_greedy else 'sampled'} return {mean:8.2f}{listed(self.metrics)}")
+        if mean >= self.best_return:
+            self.best_return = mean
+            write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
+        with self.paused():
+            seed_everything(self.args.seed + self.steps)  # or the callback would draw the same numbers every time
             verdict = self.on_evaluation and self.on_evaluation(self)
-            self.stopped = self.stopped or verdict is False or verdict is np.False_
+        self.stopped = self.stopped or verdict is False or verdict is np.False_
 
     def snapshot(self) -> dict[str, Any]:
         """What `load_agent` needs."""
@@ -234,7 +247,8 @@ class Run(contextlib.ExitStack):
 
     def save(self) -> None:
         state = {"train_seconds": self.train_seconds(), "eval_step": self.eval_step, "eval_returns": self.eval_returns,
-                 "metrics": self.metrics, "random_states": random_states(self.device)}
+                 "metrics": self.metrics, "recent_returns": list(self.recent_returns),
+                 "random_states": random_states(self.device)}
         parts = {name: part.state_dict() for name, part in self.parts.items()}
         write_atomically(self.folder / "checkpoint.pt", self.snapshot() | state | parts)
         self.saved_at = time.monotonic()

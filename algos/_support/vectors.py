@@ -101,7 +101,7 @@ class CopiedObservations(gym.Wrapper):
     """For the inside of a SyncVectorEnv, whose reset would overwrite a last observation in a reused array."""
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> Any:
-        return self.env.reset() if seed is None else reset_with_seed(self.env, seed)
+        return self.env.reset(options=options) if seed is None else reset_with_seed(self.env, seed)
 
     def step(self, action: Any) -> Any:
         obs, reward, terminated, truncated, info = self.env.step(action)
@@ -127,7 +127,7 @@ def training_envs(run: "Run") -> list[Any]:
 
 
 def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step: int,
-                  on_step: Callable[[Any], Any]) -> Iterator[tuple[float, dict[str, Any]]]:
+                  on_step: Callable[..., Any]) -> Iterator[tuple[float, dict[str, Any]]]:
     """Each slot owes a fixed share of the episodes: taking the first to end would favour short ones."""
     if not isinstance(env, Simulator):
         yield from play_in_turn(agent, args, env, seeds, at_step, on_step)
@@ -138,6 +138,8 @@ def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step:
     while any(owed):
         require_finite("evaluation's observation", flatten_observations(env.observation_space, env.obs), at_step)
         results = [slot.step(policy(*view)) for slot, view in zip(env.slots, seen, strict=True)]
+        env.advance()
+        on_step(env, len(seeds[::count]) - owed[0])  # the picture is the first slot's
         for i, result in enumerate(results):
             _, reward, terminated, truncated, info = checked_step(*result)
             totals[i], lengths[i] = totals[i] + reward, lengths[i] + 1
@@ -148,4 +150,3 @@ def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step:
                     yield float(totals[i]), info
                 owed[i], totals[i], lengths[i] = max(0, owed[i] - 1), 0, 0
         seen = [slot.reset() for slot in env.slots]
-        on_step(env)

@@ -18,7 +18,7 @@ from .checkpoints import seed_everything
 from .environments import close_envs, open_envs
 from .errors import UsageError, require, require_finite
 from .flags import Args
-from .processes import follow_parent, packed, stop_processes, unpacked
+from .processes import follow_parent, packed, stop_processes, unpacked, wait_for
 from .run import Run
 from .spaces import rebuild_space
 from .stepping import Envs
@@ -59,15 +59,16 @@ class Workers:
             yield
         except (KeyboardInterrupt, SystemExit):
             self.wind_down()
+            wait_for(self.processes)
             self.take_reports()
             raise
         finally:
             self.wind_down()
+            stop_processes(self.processes)
 
     def wind_down(self) -> None:
-        """Takes the budget away, and gives the workers two seconds to end their rollouts and close their games."""
+        """Takes the budget away, so that the workers end their rollouts and close their games."""
         self.claimed_steps.get_obj().value = self.run.args.total_timesteps  # a dead worker may hold the lock
-        stop_processes(self.processes)
 
     def follow(self) -> None:
         """Lets the workers train for a moment."""

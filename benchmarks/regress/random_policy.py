@@ -19,5 +19,5 @@ def random_score(script: Path, run: Path, **flags: Any) -> dict[str, float]:
     """The mean return and metrics, by the script's own evaluation with the run's settings and some `flags`."""
     module: Any = load_script(script)
     module.episode_policy = random_policy
-    returns, metrics = module.evaluate(None, module.saved_args(module.read_checkpoint(run), **flags))
+    returns, metrics = module.evaluate(module.load_agent(run), module.saved_args(module.read_checkpoint(run), **flags))
     return {name: round(float(value), 2) for name, value in ({"return": np.mean(returns)} | metrics).items()}

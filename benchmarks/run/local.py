@@ -11,7 +11,7 @@ from typing import Any
 from .child import run_as_main
 from .jobs import Job
 
-PRELOADED = ["torch", "torch._dynamo", "gymnasium", "tyro"]
+PRELOADED = ["torch", "torch._dynamo", "torch.utils.tensorboard", "gymnasium", "tyro", "pydantic", "filelock", "tqdm"]
 
 
 def core_count() -> int:

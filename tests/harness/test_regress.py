@@ -10,6 +10,7 @@ from kit import ENVS, edited_copy, exempt, plainrl, read
 
 from benchmarks import tasks
 from benchmarks.regress import regress, verdicts
+from benchmarks.regress.random_policy import random_score
 from benchmarks.run.jobs import Job
 
 STEPS = np.arange(1, 10) * 100
@@ -121,3 +122,9 @@ def test_record_then_regress_a_sound_script_and_a_broken_copy(monkeypatch):
     monkeypatch.setattr(regress, "read_tasks", lambda: [dataclasses.replace(task, mark=99)])
     assert "miss the task's mark" in plainrl("regress", "a2c", "--full", "--out", "recording").out
     assert "no task other" in plainrl("regress", "--task", "other").err
+
+
+def test_a_random_policys_score_comes_from_the_scripts_own_evaluation(copies):
+    script = copies("vpg")
+    script.tiny_run()  # five steps, each paying its action of -1, 0 or 1 and a number from 0 to 1
+    assert random_score(script.path, Path("run"), eval_episodes=200)["return"] == pytest.approx(2.5, abs=0.4)

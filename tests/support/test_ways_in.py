@@ -104,6 +104,7 @@ def test_a_simulator_that_opens_once(script, monkeypatch):
 def test_without_evaluation_the_last_hundred_episodes_decide(script, goal, status, steps):
     result = train_on(script, lambda: counters([3] * 4), eval_episodes=0, stop_return=goal, total_timesteps=640)
     assert (result["status"], result["steps"]) == (status, steps)  # 100 episodes need 300 steps, in rollouts of 32
+    assert script.train(script.Args(resume="run"), env=lambda: counters([3] * 4))["steps"] == steps
 
 
 @only("sac_continuous")
