@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import os
 import sys
@@ -16,6 +17,10 @@ multiprocessing.set_forkserver_preload(PRELOADED)
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that PyTorch imported
 
 
 @pytest.fixture(autouse=True)
@@ -39,3 +44,9 @@ def copies(tmp_path_factory):
 @pytest.fixture(params=[path.stem for path in all_scripts()])
 def script(request, copies):
     return copies(request.param)
+
+
+@pytest.fixture
+def undrawn(script, monkeypatch):
+    """Leaves out the picture that an applied script draws at the end, which takes longer than a tiny run."""
+    monkeypatch.setattr(script.module, "save_picture", lambda run, name: None, raising=False)

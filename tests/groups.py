@@ -9,6 +9,12 @@ GAE = MINIBATCHED | {"a2c", "a2c_icm", "a3c_atari", "a3c_continuous", "a3c_mario
 ASYNC_ENVS = {"ppo_continuous", "ppo_discrete"}
 BOUNDED = {"a2c", "a2c_icm", "a3c_continuous", "acktr", "airl", "bc", "ddpg", "gail", "maddpg", "mappo", "naf",
            "ppo_continuous", "ppo_distributed", "ppo_lstm", "sac_continuous", "td3", "trpo", "vpg"}
+# These take any environment with Discrete actions. contract/test_spaces.py shows that the others refuse one.
+DISCRETE = {"a2c", "a2c_icm", "a3c_atari", "acktr", "airl", "bc", "dqn", "gail", "maddpg", "mappo", "ppo_atari",
+            "ppo_discrete", "ppo_lstm", "trpo", "vpg"}
+# Between them they have all of the shared support, so tests/support/ tests it on these.
+REPRESENTATIVES = {"a3c_atari", "a3c_continuous", "ddpg_portfolio", "gail", "maddpg", "ppo_discrete",
+                   "ppo_distributed", "vpg"}
 
 # Each group with the flag, or the module's attribute, that its members have and no other script has.
 MARKS = {"buffer_size": REPLAYING, "clipped_surrogate_loss": CLIPPED, "num_minibatches": MINIBATCHED,

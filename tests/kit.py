@@ -1,9 +1,9 @@
 """What the tests share: tiny runs of a script's copy, in this process or in their own."""
 
 import contextlib
-import functools
 import io
 import json
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -11,13 +11,15 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from envs import Toy
-from exemptions import IMITATORS, OWN_PROBLEM, PIXELS, TEAMS
+from exemptions import A3C, IMITATORS, OWN_PROBLEM, PIXELS, TEAMS
+from groups import BOUNDED, DISCRETE
 
 from benchmarks import cli
-from benchmarks.check.subject import SoloAgent, Subject
+from benchmarks.check.subject import SoloAgent
 from benchmarks.run.jobs import flag_words
 from benchmarks.run.local import start_script
 from benchmarks.run.record import as_arrays, play_episode
@@ -26,6 +28,7 @@ from benchmarks.scripts import all_scripts, copy_script, default_flags, find_scr
 
 ROOT = Path(__file__).parent.parent
 ENVS = ROOT / "tests/fixtures/envs.py"
+ENDLESS = {"total_timesteps": 10**8, "checkpoint_every": 0.05}
 
 
 def only(*names):
@@ -79,12 +82,7 @@ class Script:
         self.defaults = default_flags(self.module)
         self.module.START_METHOD = "forkserver"  # seconds quicker for each worker; `process` leaves it as it is
         self.toy = "ToyTeam" if name in TEAMS else "Toy"
-
-    @functools.cached_property
-    def kinds(self):
-        subject = Subject(self.path, self.path.parent)
-        subject.module = self.module
-        return [] if self.name in OWN_PROBLEM else subject.kinds
+        self.kinds = [kind for kind, group in [("discrete", DISCRETE), ("box", BOUNDED)] if name in group]
 
     def __getattr__(self, name):
         return getattr(self.module, name)
@@ -111,6 +109,23 @@ class Script:
 
     def tiny_run(self, *args, **flags):
         return self.module.train(self.module.Args(**self.flags(*args, **flags)))
+
+    def finished_run(self, folder="run"):
+        """Copies in a tiny run, with seed 7 and an evaluation every 32 steps, that is trained once for all tests."""
+        kept = self.path.parent / "finished"
+        if not (kept / "result.json").exists():
+            # A3C's workers would run past step 32, so the environment holds them there until it has been evaluated.
+            gate = {"fault_at": 17, "wait_for": str(kept / "best.pt")} if self.name in A3C else {}
+            options = {"noisy": True} | gate if self.kinds else None
+            args = self.Args(**self.flags(options=options, seed=7, eval_every=32, run_dir=str(kept)))
+            self.called_back_at = []
+            self.finished = self.train(args, callback=lambda run: self.called_back_at.append(run.steps))
+        shutil.copytree(kept, folder)
+        return self.finished
+
+    def own_flags(self, **flags):
+        """Those of the flags that this script has."""
+        return {name: value for name, value in flags.items() if name in self.defaults}
 
     def words(self, *args, **flags):
         def text(value):
@@ -156,6 +171,42 @@ def wait_until(condition, seconds=90):
 
 def wait_for_steps(folder="run", steps=64):
     wait_until(lambda: Path(folder, "checkpoint.pt").exists() and checkpoint(folder)["steps"] >= steps)
+
+
+def assert_all_end(processes):
+    def alive(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    wait_until(lambda: not any(map(alive, processes)), seconds=15)
+
+
+def assert_refused(script, words, *args, **flags):
+    code, _, err = script.cli(*script.words(*args, **flags))
+    assert code == 2 and words in err and len(err.splitlines()) <= 2, (flags, err)
+    with pytest.raises(ValueError) as raised:
+        script.tiny_run(*args, **flags)
+    assert str(raised.value) in err
+    assert not Path("run").exists()
+
+
+def assert_resumes(script):
+    steps = checkpoint()["steps"]
+    result = script.train(script.Args(resume="run", total_timesteps=steps + 32))
+    assert (result["status"], result["steps"]) == ("finished", steps + 32)
+
+
+def assert_acts_in(script, **options):
+    """Trains, then drives the loaded agent as a user would."""
+    folder, options = "_".join(options.values()), script.toy_options(**options)
+    script.tiny_run(options=options, run_dir=folder, total_timesteps=32)
+    agent, env = script.solo(folder), Toy(**options)
+    assert script.name in TEAMS or (agent.observation_space, agent.action_space) == (
+        env.observation_space, env.action_space)
+    for greedy in (True, False) * 5:
+        obs = env.observation_space.sample()
+        assert agent.act(obs, greedy=greedy) in env.action_space
+        assert script.name == "bc" or type(agent.value(obs)) is float
 
 
 def edited_copy(name, old, new, folder="."):

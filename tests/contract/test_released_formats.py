@@ -10,18 +10,12 @@ import numpy as np
 import pytest
 from kit import ROOT, checkpoint
 
-RELEASED = sorted(ROOT.glob("tests/fixtures/format_*/*.pt"))
 
-
-def test_every_script_has_one(script):
-    assert script.name in [path.stem for path in RELEASED]
-
-
-@pytest.mark.parametrize("path", RELEASED, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_it_plays_as_it_did_and_resumes(copies, path):
-    script, saved = copies(path.stem), checkpoint(path)
+@pytest.mark.usefixtures("undrawn")
+def test_it_plays_as_it_did_and_resumes(script):
+    path = ROOT / f"tests/fixtures/format_1/{script.name}.pt"
     Path("run").mkdir()
     shutil.copy(path, "run/checkpoint.pt")
     played = float(script.cli("--play", "run").out.split()[2].rstrip("."))
-    assert played == pytest.approx(np.mean(saved["eval_returns"]), abs=0.05)
+    assert played == pytest.approx(np.mean(checkpoint(path)["eval_returns"]), abs=0.05)
     assert script.train(script.Args(resume="run", total_timesteps=96))["steps"] == 96

@@ -13,9 +13,8 @@ import psutil
 import pytest
 import torch
 from exemptions import A3C
-from kit import checkpoint, only, read, wait_for_steps, wait_until, weights
+from kit import ENDLESS, assert_all_end, assert_resumes, checkpoint, only, read, wait_for_steps, wait_until, weights
 
-ENDLESS = {"total_timesteps": 10**8, "checkpoint_every": 0.05}
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
 
 
@@ -46,14 +45,6 @@ def finish(command):
     return output
 
 
-def assert_all_end(processes):
-    def alive(process):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return process.status() != psutil.STATUS_ZOMBIE
-
-    wait_until(lambda: not any(map(alive, processes)), seconds=15)
-
-
 def one_weight(value):
     layer = torch.nn.Linear(1, 1, bias=False)
     torch.nn.init.constant_(layer.weight, value)
@@ -80,11 +71,11 @@ def test_only_a_mean_outside_the_bounds_is_penalised(script):
 
 @only(*sorted(A3C))
 def test_workers_share_one_optimiser_and_normaliser_which_survive_a_resume(script):
-    script.tiny_run(num_workers=2, total_timesteps=1600)
-    script.train(script.Args(resume="run", total_timesteps=3200))
+    script.tiny_run(num_workers=2, total_timesteps=320)
+    script.train(script.Args(resume="run", total_timesteps=640))
     saved = checkpoint()
-    assert saved["optimizer"]["updates"].sum() == 200 and saved["optimizer"]["v"].sum() > 0
-    assert saved["agent"]["normalizer.count"] == saved["steps"] == 3200
+    assert saved["optimizer"]["updates"].sum() == 40 and saved["optimizer"]["v"].sum() > 0
+    assert saved["agent"]["normalizer.count"] == saved["steps"] == 640
 
 
 @only("a3c_continuous")
@@ -105,6 +96,7 @@ def test_greedy_and_epsilon_workers(script):
     assert shares == pytest.approx([0, 0.15, 1 / (1 + np.e)], abs=0.01)
 
 
+@pytest.mark.slow
 @only("a3c_continuous")
 @pytest.mark.parametrize("victim", ["worker", "parent", "group"])
 def test_a_dead_a3c_process_ends_the_run_which_resumes(script, victim):
@@ -118,8 +110,7 @@ def test_a_dead_a3c_process_ends_the_run_which_resumes(script, victim):
     assert_all_end(children)
     assert len(workers) == 2 and "--resume" in output and "Traceback" not in output
     assert process.returncode == {"worker": 1, "parent": -9, "group": 130}[victim]
-    steps = checkpoint()["steps"] + 32
-    assert script.train(script.Args(resume="run", total_timesteps=steps))["steps"] == steps
+    assert_resumes(script)
 
 
 def test_one_rank_is_ppo_continuous(copies):
@@ -157,6 +148,7 @@ torch.save(seen, f"{rank}.pt")
 """
 
 
+@pytest.mark.slow
 @only("ppo_distributed")
 def test_two_ranks_act_as_one_and_resume_as_another_number(script):
     Path("ranks.py").write_text(f"import sys; sys.path.append({str(script.path.parent)!r})\n{RANK_PROGRAM}")
@@ -205,5 +197,4 @@ def test_a_dead_rank_or_launcher_ends_the_run_which_resumes(script, victim):
     assert_all_end(ranks.values())
     assert len(ranks) == 2 and process.returncode != 0
     assert ("parent process died" if victim == "parent" else "SIGKILL") in output
-    steps = checkpoint()["steps"] + 32
-    assert script.train(script.Args(resume="run", total_timesteps=steps))["steps"] == steps
+    assert_resumes(script)

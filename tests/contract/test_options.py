@@ -1,0 +1,72 @@
+"""The contract: warm starts, callbacks, factories, and the kinds of evaluation."""
+
+import copy
+import functools
+import inspect
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+from envs import Toy, ToyTeam
+from exemptions import NO_EPISODES, OWN_PROBLEM, SUPERVISED, TEAMS
+from groups import REPLAYING
+from held import at_each_turn
+from kit import checkpoint, exempt
+
+from benchmarks.report.runs import read_scalars
+
+pytestmark = pytest.mark.usefixtures("undrawn")
+
+RECORDS = {"validation_loss", "best_f1", "best_ndcg"}  # set on other data, so a warm start clears them
+
+
+def same_weights(first, second):
+    return first.keys() == second.keys() and all(first[name].equal(second[name]) for name in first.keys() - RECORDS)
+
+
+def test_init_from_carries_the_weights_and_targets_start_as_their_copies(script):
+    def look(held):
+        if held["steps"] == 0 and not seen:
+            seen.update({name: copy.deepcopy(part) for name, part in held.items() if isinstance(part, torch.nn.Module)})
+
+    seen = {}
+    script.finished_run("source")
+    with at_each_turn(script, look):
+        script.tiny_run(init_from="source", seed=3, total_timesteps=32, **script.own_flags(eval_episodes=0))
+    assert same_weights(seen["agent"].state_dict(), checkpoint("source")["agent"])
+    twins = [part for name, part in seen.items() if name.startswith(("target", "learner"))]
+    assert bool(twins) == (script.name in REPLAYING - {"gail"} | SUPERVISED)
+    for twin in twins:
+        assert any(same_weights(twin.state_dict(), module.state_dict()) for module in seen["agent"].modules())
+
+
+def test_a_callback_follows_each_evaluation(script):
+    script.finished_run()
+    assert script.called_back_at == list(read_scalars(Path("run"))["eval/return"][0])
+
+
+@exempt(NO_EPISODES)
+def test_no_episodes_means_no_evaluation(script):
+    result = script.tiny_run(eval_episodes=0, eval_every=16, total_timesteps=32)
+    assert (result["status"], result["eval_returns"]) == ("finished", []) and not Path("run/best.pt").exists()
+    assert not [tag for tag in read_scalars(Path("run")) if tag.startswith("eval/")]
+
+
+@exempt(NO_EPISODES)
+def test_evaluation_samples_on_request(script):
+    script.finished_run()
+    act = script.Agent.act
+    for greedy in (True, False):
+        with mock.patch.object(script.Agent, "act", autospec=True, side_effect=act) as spy:
+            assert script.cli("--play", "run", *[] if greedy else ["--no-eval-greedy"]).code == 0
+        calls = [inspect.signature(act).bind(*call.args, **call.kwargs).arguments for call in spy.call_args_list]
+        assert {call.get("greedy", True) for call in calls} == {greedy}
+
+
+@exempt(OWN_PROBLEM)
+def test_a_factory_makes_the_environments_whose_steps_stay_within_the_budget(script):
+    factory = functools.partial(ToyTeam if script.name in TEAMS else Toy, **script.toy_options(log="log"))
+    flags = {name: value for name, value in script.flags(total_timesteps=70).items() if not name.startswith("env_")}
+    assert script.train(script.Args(**flags), env=factory)["steps"] == 64
+    assert len(Path("log").read_text().splitlines()) - 2 * 5 == (0 if script.name in SUPERVISED else 64)

@@ -1,0 +1,77 @@
+"""Signals, and processes that are killed."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from exemptions import A3C, SUPERVISED
+from groups import REPRESENTATIVES
+from kit import ENDLESS, assert_all_end, assert_resumes, checkpoint, only, read, wait_for_steps, wait_until
+
+pytestmark = pytest.mark.usefixtures("undrawn")
+
+OWN_STEPPING = SUPERVISED | {"ppo_atari", "ppo_snake"}  # each meets a signal in its own way
+
+
+@pytest.mark.parametrize(("script", "number"), [
+    ("vpg", signal.SIGINT), *[(name, signal.SIGTERM) for name in sorted(OWN_STEPPING | REPRESENTATIVES - A3C)],
+    pytest.param("a3c_continuous", signal.SIGTERM, marks=pytest.mark.slow)], indirect=["script"])
+def test_a_signal_saves_and_prints_the_resume_command(script, number):
+    with script.process(*script.words(**ENDLESS)) as process:
+        wait_for_steps()
+        os.kill(process.pid, number)
+        process.join(30)
+        assert process.exitcode == 128 + number
+    log, result = Path("log.txt").read_text(), read("run/result.json")
+    assert shlex.join([str(script.path), "--resume", "run"]) in log and "Traceback" not in log
+    assert (result["status"], result["steps"]) == ("interrupted", checkpoint()["steps"])
+    assert result["steps"] % 8 == 0  # a whole number of rollouts or bursts, so no update was dropped
+    assert_resumes(script)
+
+
+@only("vpg", "gail")
+def test_a_live_run_is_locked_and_a_killed_one_resumes(script):
+    with script.process(*script.words(**ENDLESS | {"checkpoint_every": 0})):
+        wait_for_steps()
+        code, _, err = script.cli("--resume", "run")
+        assert code == 2 and "Another process" in err
+    assert_resumes(script)
+
+
+@only("vpg", "ppo_distributed")
+def test_a_second_ctrl_c_quits_at_once(script):
+    steps = Path("steps.txt")
+    with script.process(*script.words(options={"fault": "hang", "fault_at": 1, "log": str(steps)})) as process:
+        wait_until(steps.exists)
+        os.kill(process.pid, signal.SIGINT)
+        process.join(0.3)
+        assert process.is_alive()
+        os.kill(process.pid, signal.SIGINT)
+        process.join(10)
+        assert process.exitcode == 130
+
+
+@pytest.mark.parametrize("victim", ["worker", "parent", "group"])
+@pytest.mark.slow
+@only("ppo_discrete")
+def test_a_dead_process_leaves_no_orphan(script, victim):
+    command = [sys.executable, script.path, *script.words(**ENDLESS, async_envs=True)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+        try:
+            wait_for_steps()
+            workers = psutil.Process(process.pid).children()
+            {"worker": workers[0].kill, "parent": process.kill,
+             "group": lambda: os.killpg(process.pid, signal.SIGINT)}[victim]()
+            _, err = process.communicate(timeout=30)
+        finally:
+            process.kill()
+    assert_all_end(workers)
+    assert len(workers) >= 2 and "Traceback" not in err
+    assert process.returncode == {"worker": 1, "parent": -9, "group": 130}[victim]
+    assert ("worker process" in err) == (victim == "worker")
+    assert_resumes(script)
