@@ -1,5 +1,6 @@
 """The manual says what the code does."""
 
+import ast
 import re
 import shlex
 from pathlib import Path
@@ -9,6 +10,7 @@ from kit import ROOT, plainrl
 from torch.distributed.run import get_args_parser as torchrun_parser
 
 from benchmarks.cli import make_parser
+from benchmarks.dev.stamp import LINE
 from benchmarks.publish import publish
 from benchmarks.scripts import all_scripts
 
@@ -34,21 +36,44 @@ def test_links_are_alive(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
+def flags_of(script):
+    """From its fields. Its help would not do, as a line of help can name any flag."""
+    names = [*script.defaults, *(f"no_{name}" for name, value in script.defaults.items() if isinstance(value, bool))]
+    return {"--" + name.replace("_", "-") for name in [*names, "help"]}
+
+
+def algorithm(script):
+    return ast.walk(ast.parse(script.path.read_text().partition(LINE)[0]))
+
+
+def names_in(script):
+    """What the script defines, with the variables and attributes of its algorithm. Prose does not count."""
+    return {getattr(node, key, None) for node in algorithm(script) for key in ("id", "name", "attr", "arg")} | {
+        *vars(script.module), *script.defaults}
+
+
+def losses_in(script):
+    """The keys of the algorithm's dicts, which is how it names what it logs."""
+    keys = [key for node in algorithm(script) for key in getattr(node, "keys", [getattr(node, "slice", None)])]
+    return {key.value for key in keys if isinstance(key, ast.Constant)}
+
+
 def test_every_flag_named_exists(copies):
-    helps = [copies(path.stem).cli("--help").out for path in all_scripts()]
     commands = "run", "report", "record", "check", "regress", "compare", "speed"
-    helps += [plainrl(command, "--help").out for command in commands]
-    helps.append(torchrun_parser().format_help())
-    assert flags_in(" ".join(page.read_text() for page in PAGES)) - flags_in(" ".join(helps)) == {"--logdir"}
+    helps = [plainrl(command, "--help").out for command in commands] + [torchrun_parser().format_help()]
+    known = flags_in(" ".join(helps)).union(*(flags_of(copies(path.stem)) for path in all_scripts()))
+    assert flags_in(" ".join(page.read_text() for page in PAGES)) - known == {"--logdir"}
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_scripts_page_names_only_what_the_script_has(script):
-    text, source = (ROOT / f"docs/algorithms/{script.name}.md").read_text(), script.path.read_text()
-    assert flags_in(text) <= flags_in(script.cli("--help").out)
-    names = re.findall(r"`(?:losses/)?(\w+)`", text)
-    tests = "".join(path.read_text() for path in ROOT.glob("tests/*/test_*.py"))
-    assert all(f"def {name}(" in tests for name in re.findall(r"> (test_\w+)", text))
-    assert not [name for name in names if not re.search(rf"\b{name}\b", source)]
+    text = (ROOT / f"docs/algorithms/{script.name}.md").read_text()
+    assert flags_in(text) <= flags_of(script)
+    assert set(re.findall(r"`losses/(\w+)`", text)) <= losses_in(script)
+    others = set(re.findall(r"`(\w+)`", text)) - names_in(script)
+    assert not others or others <= set(script.finished_run()["metrics"])
+    tests = "".join((ROOT / file).read_text() for file in re.findall(r"`(tests/\S+\.py)`", text))
+    assert set(re.findall(r"> (test_\w+)", text)) <= set(re.findall(r"(?m)^def (\w+)", tests))
     assert f"docs/algorithms/{script.name}.md" in (ROOT / "README.md").read_text()
 
 

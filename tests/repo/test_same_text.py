@@ -1,0 +1,42 @@
+"""Same name, same text, above the scripts' lines."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from kit import ROOT, edited_copy
+
+from benchmarks.errors import HarnessError
+from benchmarks.same_text import differences, spread
+from benchmarks.scripts import copy_script, find_script
+
+
+def copied(*names):
+    return [copy_script(find_script(name), Path()) for name in names]
+
+
+def test_the_command_finds_no_difference():
+    done = subprocess.run([sys.executable, "-m", "benchmarks.same_text"], cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+
+def test_a_difference_is_shown_with_the_command_that_spreads_it():
+    paths = [edited_copy("vpg", "x.std(correction=0)", "x.std()"), *copied("trpo", "acktr", "dqn")]
+    (report,) = differences(paths)
+    assert "+    return (x - x.mean()) / (x.std() + 1e-8)" in report and "same_text vpg standardize" in report
+    assert [path.name for path in spread(paths[0], ["standardize"], paths)] == ["trpo.py", "acktr.py"]
+    assert not differences(paths) and "x.std() + 1e-8" in paths[1].read_text()
+    for name in ("train", "main"):
+        with pytest.raises(HarnessError, match=f"no shared definition named {name}"):
+            spread(paths[0], [name], paths)
+
+
+@pytest.mark.parametrize(("edited", "family", "others"), [
+    ("vpg", ["a2c", "a2c_icm"], ["trpo", "acktr"]), ("trpo", ["acktr", "gail"], ["vpg", "a2c"])])
+def test_the_first_lessons_policies_agree_among_themselves_and_so_do_the_others(edited, family, others):
+    paths = [edited_copy(edited, "A softmax over the actions.", "A softmax."), *copied(*family, *others)]
+    (report,) = differences(paths)
+    assert f"same_text {edited} CategoricalPolicy" in report
+    assert [path.stem for path in spread(paths[0], ["CategoricalPolicy"], paths)] == family
+    assert not differences(paths)
