@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import psutil
 import pytest
 import torch
 from gymnasium import spaces
@@ -78,12 +77,8 @@ def test_the_buffer_holds_the_latest_transitions_whole_across_a_save(capacity, e
 
 
 def test_pixels_take_one_byte_each_in_memory():
-    buffer = dqn.ReplayBuffer(2000, spaces.Box(0, 255, (4, 84, 84), np.uint8), spaces.Discrete(2))
-    step = dqn.Transitions(frames := torch.ones(10, 4 * 84 * 84), *[torch.ones(10)] * 2, frames, *[torch.ones(10)] * 2)
-    before = psutil.Process().memory_info().rss
-    for _ in range(200):
-        buffer.add(step)
-    assert psutil.Process().memory_info().rss - before < 1.3 * 2000 * 2 * 4 * 84 * 84
+    buffer = dqn.ReplayBuffer(20, spaces.Box(0, 255, (4, 84, 84), np.uint8), spaces.Discrete(2))
+    assert sum(column.nbytes for column in buffer.columns) < 1.01 * 20 * 2 * 4 * 84 * 84
 
 
 def test_updates_due():

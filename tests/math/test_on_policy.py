@@ -1,6 +1,6 @@
 """The on-policy mathematics, against values derived by hand or by another route.
 
-A shared definition is tested in one script: test_source.py holds the other copies to the same text.
+A shared definition is tested in one script: test_same_text.py holds the other copies to the same text.
 """
 
 import math
@@ -106,8 +106,9 @@ def test_minibatches_use_every_row_once_an_epoch_in_a_new_order():
 
 
 @pytest.mark.parametrize("discrete", [True, False])
-def test_policies_agree_with_torch_distributions(discrete):
-    policy = vpg.make_policy(3, [], spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (2,)), 0.3)
+@pytest.mark.parametrize("module", [vpg, trpo])
+def test_policies_agree_with_torch_distributions(module, discrete):
+    policy = module.make_policy(3, [], spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (2,)), 0.3)
     output = (policy.logits if discrete else policy.mean)[-1].bias.data.copy_(tensor([0.0, 1.0]))
     reference = distributions.Categorical(logits=output) if discrete else distributions.Independent(
         distributions.Normal(output, 0.3), 1)
@@ -117,6 +118,21 @@ def test_policies_agree_with_torch_distributions(discrete):
     assert_close(log_prob, reference.log_prob(action))
     assert_close(entropy, reference.entropy().expand(20_000))
     assert -log_prob.mean().item() == pytest.approx(reference.entropy().item(), abs=0.02)
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(4), spaces.Box(-1, 1, (2,))])
+def test_the_first_lessons_policies_are_the_written_out_ones(space):
+    lesson, written = (module.make_policy(3, [5], space, 0.3) for module in (vpg, trpo))
+    for parameter in lesson.parameters():
+        nn.init.normal_(parameter)
+    written.load_state_dict(lesson.state_dict())
+    obs = torch.randn(50, 3)
+    action, results = written.sample(obs), []
+    for policy in (lesson, written):
+        log_prob, entropy = policy.log_prob_and_entropy(obs, action)
+        gradients = torch.autograd.grad((log_prob + 2 * entropy).mean(), list(policy.parameters()))
+        results.append([policy.greedy(obs), log_prob, entropy, *gradients])
+    assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
 def test_masked_policy_is_a_softmax_over_the_legal_choices_of_each_part():

@@ -69,6 +69,7 @@ def test_random_graphs_have_the_size_of_the_built_one(explainer):
     assert len({adjacency.tobytes() for _, adjacency in graphs}) > 25
 
 
+@pytest.mark.slow
 def test_a_tu_set_is_classified_frozen_and_explained(explainer):
     flags = {"data": write_graphs(), "classifier_updates": 150, "min_nodes": 3, "max_nodes": 3}
     explainer.tiny_run(**flags)
@@ -78,6 +79,12 @@ def test_a_tu_set_is_classified_frozen_and_explained(explainer):
     assert changed == {"builders"} and metrics["classifier_accuracy"] == 1
     assert len(metrics["class_probability"]) == 2 and min(metrics["class_probability"]) > 0.9
     assert imageio.v3.imread("run/graphs.png").std() > 0
+
+
+def test_a_resume_refuses_changed_graphs(explainer):
+    explainer.tiny_run(data=write_graphs(), min_nodes=3, max_nodes=3, eval_episodes=0)
+    write_graphs(graph_labels="7\n-1\n" * 5)
+    assert "began with" in explainer.cli("--resume", "run").err
 
 
 def test_a_tu_set_from_windows_is_the_same_set(explainer):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from held import at_each_turn
 from hypothesis import given
 from hypothesis import strategies as st
 from kit import checkpoint, weights
@@ -88,7 +89,12 @@ def test_the_actor_critic_learns_with_no_supervision(labeller, reward, metric):
 
 
 def test_validation_alone_chooses_both_best_models(labeller):
-    result = labeller.tiny_run(total_timesteps=320, learning_rate=0.3, anneal_lr=False, label_order="own")
+    def fail_the_last_validations(held):
+        if held["steps"] == 256:
+            held["learner"].scores = lambda examples: {"example_f1": 0, "ndcg_at_5": 0}
+
+    with at_each_turn(labeller, fail_the_last_validations):
+        result = labeller.tiny_run(total_timesteps=320, learning_rate=0.03, label_order="own")
     scalars, validation = read_scalars(Path("run")), labeller.Args(**labeller.flags()).splits.validation
     for file, metric in [("best.pt", "example_f1"), ("best_ranking.pt", "ndcg_at_5")]:
         seen = scalars[f"validation/{metric}"][1]
@@ -135,6 +141,13 @@ def test_the_folds_cover_the_file(labeller):
 def test_unusable_files_are_named(labeller, files, flags, words):
     with pytest.raises(ValueError, match=words):
         splits(labeller, files, **flags)
+
+
+def test_a_resume_refuses_changed_examples(labeller):
+    Path("a.csv").write_text(CSV)
+    labeller.tiny_run(data="a.csv", num_labels=2, folds=3)
+    Path("a.csv").write_text(CSV.replace("0.5", "0.25"))
+    assert "began with" in labeller.cli("--resume", "run").err
 
 
 def test_test_labels_change_no_weight_and_a_saved_model_labels_a_new_file(labeller):

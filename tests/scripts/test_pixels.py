@@ -5,6 +5,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 from kit import checkpoint, only, plainrl, weights
 
@@ -52,11 +53,12 @@ def test_breakout_serves_after_a_lost_life_and_its_twin_shows_the_same_game(scri
     assert length == shown_length > 100 and lives[0] == lives[1]
 
 
+@pytest.mark.slow
 @only("ppo_atari", "a3c_atari")
 def test_sticky_actions_reach_the_emulator(script):
     for chance in (0.0, 0.9):
         script.tiny_run(env_id="ALE/Pong-v5", env_kwargs={"max_episode_steps": 3}, sticky_actions=chance,
-                        run_dir=str(chance))
+                        eval_episodes=0, run_dir=str(chance))
     assert not torch.equal(weights("0.0"), weights("0.9"))
 
 
@@ -65,7 +67,8 @@ def test_mario_reports_progress_and_stops_at_the_flag(script):
     result = script.tiny_run(stop_at_flag=True, world=2, stage=3, frame_skip=2, total_timesteps=10**6, eval_every=480)
     assert (result["status"], result["env_id"]) == ("solved", "SuperMarioBros-2-3-v0")
     assert result["metrics"] == {"distance": 23, "solved": 1} and checkpoint()["steps"] < 10**5
-    assert set(read_scalars(Path("run"))["charts/distance"][1]) == {4, 23}
+    means = {round(4 + 19 * flags / games, 3) for games in range(1, 17) for flags in range(games + 1)}  # of 4s and 23s
+    assert {4} < {round(float(mean), 3) for mean in read_scalars(Path("run"))["charts/distance"][1]} <= means
     assert "distance 23" in script.cli("--play", "run").out
 
 

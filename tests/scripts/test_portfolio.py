@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from unittest import mock
 
 import imageio.v3
 import numpy as np
@@ -12,12 +13,13 @@ from hypothesis import strategies as st
 from kit import only, weights
 
 both = only("ppo_portfolio", "ddpg_portfolio")
+undrawn = pytest.mark.usefixtures("undrawn")
 
 
 def write_prices(closes, file="prices.csv"):
     dates = np.datetime64("2020-01-01") + np.arange(len(closes))
     rows = [",".join(map(str, [date, *row])) for date, row in zip(dates, closes, strict=True)]
-    Path(file).write_text("\n".join([",".join(["Date", *"ABC"[:len(closes[0])]]), *rows]))
+    Path(file).write_text("\n".join([",".join(["Date", *"ABCDE"[:len(closes[0])]]), *rows]))
     return {"data": file, "window": 3, "validation_fraction": 0.2, "test_fraction": 0.2}
 
 
@@ -75,12 +77,13 @@ def test_baselines_and_the_plot(script):
 
 
 @both
+@undrawn
 def test_changing_future_prices_changes_no_weight_and_no_earlier_decision(script):
     def decisions(changed_from):
         closes = random_closes()
         closes[changed_from:] *= [1, 2, 0.5]
         flags = write_prices(closes, f"{changed_from}.csv") | {"run_dir": str(changed_from)}
-        returns = script.tiny_run(**flags, total_timesteps=640)["eval_returns"]
+        returns = script.tiny_run(**flags, total_timesteps=640, eval_episodes=1, **few_updates)["eval_returns"]
         agent, env = script.load_agent(str(changed_from)), script.make_env(script.Args(**flags))
         obs, actions = env.reset()[0], []
         for _ in range(40):  # days 62 to 101
@@ -88,6 +91,7 @@ def test_changing_future_prices_changes_no_weight_and_no_earlier_decision(script
             obs = env.step(actions[-1])[0]
         return weights(str(changed_from)), np.array(actions), returns
 
+    few_updates = script.own_flags(num_steps=32, update_epochs=1, updates_per_step=0.02, batch_size=256)
     trained, actions, returns = decisions(103)
     for day in (63, 90):
         other_trained, other_actions, other_returns = decisions(day)
@@ -96,6 +100,7 @@ def test_changing_future_prices_changes_no_weight_and_no_earlier_decision(script
 
 
 @both
+@undrawn
 def test_the_data_may_move_before_a_resume_but_not_change(script):
     script.tiny_run(**write_prices(random_closes()))
     Path("prices.csv").rename("moved.csv")
@@ -106,7 +111,32 @@ def test_the_data_may_move_before_a_resume_but_not_change(script):
     assert "too few rows" in script.cli(*script.words(**write_prices(random_closes(30)), run_dir="short")).err
 
 
+@both
+@undrawn
+def test_synthetic_prices_that_another_processor_rounds_otherwise_still_resume(script):
+    def last_bit_changed(*args):
+        prices = generate(*args)
+        return prices._replace(closes=np.nextafter(prices.closes, np.inf))
+
+    generate = script.synthetic_prices
+    script.finished_run()
+    with mock.patch.object(script.module, "synthetic_prices", side_effect=last_bit_changed) as other:
+        assert script.train(script.Args(resume="run", total_timesteps=96))["steps"] == 96
+    assert other.called
+
+
+@both
+@undrawn
+def test_a_resume_cannot_go_from_a_file_to_the_synthetic_market_or_back(script):
+    flags = write_prices(script.synthetic_prices(0, 5).closes[:2000]) | {"validation_fraction": 0.01}
+    for folder, first, then in [("file", flags["data"], None), ("synthetic", None, flags["data"])]:
+        script.tiny_run(**flags | {"data": first, "test_fraction": 0.01}, run_dir=folder, eval_episodes=0)
+        with pytest.raises(ValueError, match="began with"):
+            script.train(script.Args(resume=folder, data=then))
+
+
 @only("ppo_portfolio")
+@undrawn
 def test_the_synthetic_trend_is_there_only_with_a_signal(script):
     for signal in (0, 0.004):
         returns = np.diff(np.log(script.synthetic_prices(signal, 1).closes), axis=0)

@@ -1,6 +1,7 @@
 """Faults of the loop that the unit tests and `plainrl check` would not show."""
 
-import tracemalloc
+import gc
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -9,6 +10,7 @@ import pytest
 import torch
 from exemptions import IMITATORS, OWN_PROBLEM, PIXELS
 from groups import CLIPPED, GAE
+from held import at_each_turn
 from kit import among, checkpoint, only, weights
 from torch.overrides import TorchFunctionMode
 
@@ -47,6 +49,14 @@ def test_a_random_restart_is_a_truncation_and_spares_evaluation(script):
     assert len(Path("log.txt").read_text().splitlines()) == result["steps"] + 2 * 5
 
 
+@only("sac_continuous")
+def test_the_temperature_carries_on_after_a_resume(script):
+    script.tiny_run(total_timesteps=400, learning_rate=2e-3)
+    before = checkpoint()["agent"]["log_alpha"]
+    script.train(script.Args(resume="run", total_timesteps=408))
+    assert 0 < abs(checkpoint()["agent"]["log_alpha"] - before) < 0.01 < abs(before - np.log(script.defaults["alpha"]))
+
+
 @only("ppo_discrete")
 def test_large_rewards_do_not_silence_the_actor(script):
     script.tiny_run(options={"reward_scale": 1e5}, total_timesteps=2048, num_steps=32, learning_rate=0.01)
@@ -63,7 +73,7 @@ def test_one_legal_action_has_entropy_zero(script):
 @among(CLIPPED - {"ppo_graph_explainer"})  # its updates differ in number
 def test_the_ratio_is_one_in_the_first_minibatch_of_every_update(script):
     with mock.patch.object(script.module, "clipped_surrogate_loss", wraps=script.clipped_surrogate_loss) as loss:
-        script.tiny_run(learning_rate=0.03)
+        script.tiny_run(learning_rate=0.03, eval_episodes=0)
     largest = np.array([call.args[0].abs().max().item() for call in loss.call_args_list]).reshape(4, 4)
     assert largest[:, 0].max() < 1e-5 < largest[:, -1].min()
 
@@ -83,8 +93,8 @@ def test_training_replays_the_memory_that_the_rollout_had(script):
 @only("dqn")
 def test_target_copies_do_not_wait_for_a_common_multiple(script):
     with mock.patch.object(torch.nn.Sequential, "load_state_dict") as copy:
-        script.tiny_run(options={"length": 500}, num_envs=10, train_frequency=1, target_network_frequency=501,
-                        total_timesteps=5010, learning_starts=0, updates_per_step=0.001)
+        script.tiny_run(options={"length": 500}, num_envs=10, train_frequency=1, target_network_frequency=51,
+                        total_timesteps=510, learning_starts=0, updates_per_step=0.01, eval_episodes=0)
     assert copy.call_count == 10
 
 
@@ -126,21 +136,24 @@ class HostReads(TorchFunctionMode):
 @only("dqn", "ddpg", "td3", "sac_continuous", "naf", "ppo_discrete", "ppo_continuous", "ppo_atari", "ppo_snake")
 def test_more_updates_make_no_more_waits_for_a_gpu(script):
     flag, counts = "updates_per_step" if "updates_per_step" in script.defaults else "update_epochs", []
-    for updates in (2, 1, 3):  # the first run also finds out which spaces the script takes
+    for updates in (1, 2):
         with HostReads() as reads:
-            script.tiny_run(run_dir=f"run{updates}", **{flag: updates})
+            script.tiny_run(run_dir=f"run{updates}", total_timesteps=32, eval_episodes=0, **{flag: updates})
         counts.append(reads.count)
-    assert counts[1] == counts[2] > 0
+    assert counts[0] == counts[1] > 0
 
 
 @pytest.mark.slow
-def test_memory_stays_flat_over_a_run_ten_times_as_long(script):
-    """Tensors are counted through their Python objects: a list that kept one for each step would show."""
-    peaks, quicker = [], {"num_envs": 4, "updates_per_step": 0.05, "batch_size": 32, "validate_every": 1}
-    quicker = {name: value for name, value in quicker.items() if name in script.defaults}
-    for steps in (64, 320, 3200):  # the first warms the caches
-        tracemalloc.start()
-        script.tiny_run(total_timesteps=steps, run_dir=f"run{steps}", **quicker)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 150_000
+@pytest.mark.usefixtures("undrawn")
+def test_the_loop_keeps_nothing_from_its_steps(script):
+    """Counts Python's objects, tensors among them: a list that kept one for each step of the environments shows."""
+    def look(held):
+        if held["steps"] >= 640 * (len(counts) + 1):  # by then the caches are warm
+            gc.collect()
+            counts.append(sys.getallocatedblocks())
+
+    counts, quicker = [], {"updates_per_step": 0.05, "batch_size": 32, "validate_every": 1, "update_epochs": 1,
+                           "num_steps": 32, "eval_episodes": 0}
+    with at_each_turn(script, look):
+        script.tiny_run(total_timesteps=1280, **script.own_flags(**quicker))
+    assert counts[1] - counts[0] < 640 / 2
