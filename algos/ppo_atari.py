@@ -1,8 +1,7 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["torch>=2.6", "gymnasium[classic-control]>=1.3", "tyro>=0.9.20", "tensorboard>=2.18",
-#                 "numpy>=1.26", "tqdm>=4.66", "pydantic>=2.7", "filelock>=3.20.1", "imageio[ffmpeg]>=2.35",
-#                 "ale-py>=0.12"]
+# dependencies = ["torch>=2.6", "gymnasium[classic-control]>=1.3", "tyro>=0.9.20", "tensorboard>=2.18", "numpy>=1.26",
+#                 "tqdm>=4.66", "pydantic>=2.7", "filelock>=3.20.1", "imageio[ffmpeg]>=2.35", "ale-py>=0.12"]
 # ///
 """Proximal policy optimisation (PPO) on Atari games, from pixels.
 
@@ -913,6 +912,9 @@ class Run(contextlib.ExitStack):
                 again = ["--env-id", args.env_id] if ".py:" in args.env_id and not args.home else []
                 command = shlex.join([sys.executable, str(self.file), "--resume", str(self.folder), *again])
                 self.say("Saved. Continue with: " + (command.replace("'", '"') if os.name == "nt" else command))
+                raise
+            except RuntimeError:
+                self.snapshot()  # names a weight that is not finite, at which a distribution fails to sample
                 raise
             finally:
                 self.result = {"script": SCRIPT, "env_id": args.env_id, "seed": args.seed, "status": status,

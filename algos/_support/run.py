@@ -126,6 +126,9 @@ class Run(contextlib.ExitStack):
                 command = shlex.join([sys.executable, str(self.file), "--resume", str(self.folder), *again])
                 self.say("Saved. Continue with: " + (command.replace("'", '"') if os.name == "nt" else command))
                 raise
+            except RuntimeError:
+                self.snapshot()  # names a weight that is not finite, at which a distribution fails to sample
+                raise
             finally:
                 self.result = {"script": SCRIPT, "env_id": args.env_id, "seed": args.seed, "status": status,
                                "steps": self.steps, "train_seconds": self.train_seconds(),

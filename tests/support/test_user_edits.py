@@ -128,3 +128,10 @@ def test_a_new_hyperparameter_is_one_edit_and_an_older_checkpoint_takes_its_defa
         mine.train(mine.Args(**script.flags(share=2)))
     mine.train(mine.Args(resume="older", total_timesteps=96))
     assert checkpoint("older")["args"]["share"] == 0.5 and weights("older").isfinite().all()
+
+
+@only("vpg")
+def test_a_gradient_that_spoils_the_weights_is_named_though_the_loss_was_finite(script):
+    mine = edited(script, "(policy_loss - args.ent_coef", "(policy_loss + (0 * entropy).sqrt().sum() - args.ent_coef")
+    with pytest.raises(FloatingPointError, match="weight is not finite at step 16"):
+        mine.train(mine.Args(**script.flags()))
