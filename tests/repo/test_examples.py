@@ -18,7 +18,7 @@ from examples import minigrid_wrapped, swarm
 
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
-TINY = ["--total-timesteps", "2560"]  # one rollout of the swarm
+TINY = ["--num-steps", "4", "--total-timesteps", "320"]  # whole rollouts, of 16 environments or of 20
 
 
 def blocks(page, language):
@@ -55,7 +55,7 @@ def test_an_examples_commands_run(example):
         if "--play" in command:
             assert run(command).startswith("Mean return")
         else:
-            assert run(command + TINY).startswith(("Finished at step 2,560", "Solved"))
+            assert run(command + TINY).startswith("Finished at step 320")
         if "--video" in command:
             assert Path(command[command.index("--video") + 1]).stat().st_size
 
