@@ -41,9 +41,9 @@ def exempt(*groups):
     return only(*[path.stem for path in all_scripts() if not any(path.stem in group for group in groups)])
 
 
-def among(group):
-    """Narrows the `script` fixture to a set of scripts, such as one of groups.py."""
-    return only(*sorted(group))
+def among(group, slow=()):
+    """Narrows the `script` fixture to a set, such as one of groups.py. The quick tier leaves out those in `slow`."""
+    return only(*[pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in sorted(group)])
 
 
 class Outcome(NamedTuple):
@@ -199,7 +199,7 @@ def assert_resumes(script):
 def assert_acts_in(script, **options):
     """Trains, then drives the loaded agent as a user would."""
     folder, options = "_".join(options.values()), script.toy_options(**options)
-    script.tiny_run(options=options, run_dir=folder, total_timesteps=32)
+    script.tiny_run(options=options, run_dir=folder, total_timesteps=32, eval_episodes=0)
     agent, env = script.solo(folder), Toy(**options)
     assert script.name in TEAMS or (agent.observation_space, agent.action_space) == (
         env.observation_space, env.action_space)

@@ -59,7 +59,7 @@ def test_greedy_actions_repeat_and_sampled_ones_vary(script):
 def test_first_actions_spread_around_the_middle_of_the_bounds(script):
     settings = {"learning_starts": 0, "noise_theta": 1.0, "learning_rate": 1e-9, "update_epochs": 1,
                 "updates_per_step": 0.01}
-    script.tiny_run(options={"actions": "box", "log": "actions.txt"}, total_timesteps=256,
+    script.tiny_run(options={"actions": "box", "log": "actions.txt"}, total_timesteps=256, eval_episodes=0,
                     **script.own_flags(**settings))
     actions = np.loadtxt("actions.txt", usecols=3)
     assert actions.mean() == pytest.approx(11, abs=0.5) and actions.std() > 0.1

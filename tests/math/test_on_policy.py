@@ -127,7 +127,7 @@ def test_the_first_lessons_policies_are_the_written_out_ones(space):
         nn.init.normal_(parameter)
     written.load_state_dict(lesson.state_dict())
     obs = torch.randn(50, 3)
-    action, results = written.sample(obs), []
+    action, results = written.sample(obs).detach(), []
     for policy in (lesson, written):
         log_prob, entropy = policy.log_prob_and_entropy(obs, action)
         gradients = torch.autograd.grad((log_prob + 2 * entropy).mean(), list(policy.parameters()))

@@ -60,7 +60,7 @@ def test_the_imports_above_the_line_are_used_above_it(script):
 
 
 def test_makes_no_private_pytorch_call_and_skips_no_hook(script):
-    assert not re.findall(r".*(?:\btorch(?:\.\w+)*\._(?!_)|(?<!super\(\))\.forward\().*", script.path.read_text())
+    assert not re.findall(r"torch(?:\.\w+)*\._[^_]\w*|(?<!super\(\))\.forward\(", script.path.read_text())
 
 
 def test_importing_does_nothing(script, capsys):

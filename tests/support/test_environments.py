@@ -20,7 +20,7 @@ def test_an_environment_file_is_imported_once(script):
     assert script.cli(*words).out.count("imported") == 1
 
 
-@among(REPRESENTATIVES - OWN_PROBLEM - TEAMS)
+@among(REPRESENTATIVES - OWN_PROBLEM - TEAMS, slow=PIXELS)
 def test_env_id_forms(script):
     assert script.tiny_run(env_id=script.defaults["env_id"], env_kwargs={"max_episode_steps": 3})["steps"] == 64
     assert set(read_scalars(Path("run"))["charts/episodic_length"][1]) == {3}
@@ -72,6 +72,7 @@ def test_a_value_that_is_not_finite(script, fault):
     assert checkpoint()["steps"] in ((0, 16, 32) if script.name in A3C else (32,)) and weights().isfinite().all()
 
 
+@pytest.mark.slow
 @only("vpg")
 def test_an_episode_that_never_ends(script):
     with pytest.warns(UserWarning, match="cap of 10000 steps"):
@@ -80,8 +81,8 @@ def test_an_episode_that_never_ends(script):
 
 @among(REPRESENTATIVES - OWN_PROBLEM)
 def test_a_reused_observation_array_changes_nothing(script):
-    script.tiny_run(run_dir="copied")
-    script.tiny_run(options={"reuse": True}, run_dir="reused")
+    script.tiny_run(run_dir="copied", eval_episodes=0)
+    script.tiny_run(options={"reuse": True}, run_dir="reused", eval_episodes=0)
     assert torch.equal(weights("copied"), weights("reused"))
 
 

@@ -51,7 +51,7 @@ def test_stop_return(script):
 
 @among(REPRESENTATIVES)
 def test_training_leaves_the_process_as_it_found_it(script):
-    args = script.Args(**script.flags(num_threads=2))
+    args = script.Args(**script.flags(num_threads=2, total_timesteps=32))
     before, handler = dataclasses.asdict(args), signal.getsignal(signal.SIGINT)
     script.train(args)
     assert (dataclasses.asdict(args), signal.getsignal(signal.SIGINT), torch.get_num_threads()) == (before, handler, 1)

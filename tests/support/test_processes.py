@@ -12,8 +12,19 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from exemptions import A3C
-from kit import ENDLESS, assert_all_end, assert_resumes, checkpoint, only, read, wait_for_steps, wait_until, weights
+from exemptions import A3C, PIXELS
+from kit import (
+    ENDLESS,
+    among,
+    assert_all_end,
+    assert_resumes,
+    checkpoint,
+    only,
+    read,
+    wait_for_steps,
+    wait_until,
+    weights,
+)
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
 
@@ -69,7 +80,7 @@ def test_only_a_mean_outside_the_bounds_is_penalised(script):
     assert script.overshoot_penalty(torch.tensor([-3.0, -1.0, 0.5, 2.0])) == (4 + 1) / 4
 
 
-@only(*sorted(A3C))
+@among(A3C, slow=PIXELS)
 def test_workers_share_one_optimiser_and_normaliser_which_survive_a_resume(script):
     script.tiny_run(num_workers=2, total_timesteps=320)
     script.train(script.Args(resume="run", total_timesteps=640))

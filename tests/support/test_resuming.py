@@ -8,7 +8,7 @@ import torch
 from envs import Toy
 from groups import REPRESENTATIVES
 from held import at_each_turn
-from kit import ENVS, among, only, read, weights
+from kit import ENVS, among, checkpoint, only, read, weights
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
@@ -68,3 +68,11 @@ def test_a_run_opens_from_another_folder_and_its_agent_without_the_environment(s
     Path("../mine.py").unlink()
     env = Toy(**script.toy_options())
     assert script.solo(".").act(env.observation_space.sample()) in env.action_space
+
+
+@only("vpg", "a3c_continuous", "ppo_distributed")
+def test_resuming_a_finished_run_keeps_its_results_and_its_clock(script):
+    first = script.finished_run()
+    seconds = checkpoint()["train_seconds"]
+    second = script.train(script.Args(resume="run"))
+    assert second["train_seconds"] >= seconds and second | {"train_seconds": 0} == first | {"train_seconds": 0}

@@ -9,17 +9,17 @@ from pathlib import Path
 
 import psutil
 import pytest
-from exemptions import A3C, SUPERVISED
-from groups import REPRESENTATIVES
+from exemptions import SUPERVISED
 from kit import ENDLESS, assert_all_end, assert_resumes, checkpoint, only, read, wait_for_steps, wait_until
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
-OWN_STEPPING = SUPERVISED | {"ppo_atari", "ppo_snake"}  # each meets a signal in its own way
+# Each takes its steps, and so meets a signal, in its own way.
+OWN_STEPPING = SUPERVISED | {"gail", "maddpg", "ppo_atari", "ppo_distributed", "ppo_snake"}
 
 
 @pytest.mark.parametrize(("script", "number"), [
-    ("vpg", signal.SIGINT), *[(name, signal.SIGTERM) for name in sorted(OWN_STEPPING | REPRESENTATIVES - A3C)],
+    ("vpg", signal.SIGINT), *[(name, signal.SIGTERM) for name in sorted(OWN_STEPPING)],
     pytest.param("a3c_continuous", signal.SIGTERM, marks=pytest.mark.slow)], indirect=["script"])
 def test_a_signal_saves_and_prints_the_resume_command(script, number):
     with script.process(*script.words(**ENDLESS)) as process:
