@@ -324,7 +324,6 @@ import copy
 import errno
 import functools
 import importlib.util
-import inspect
 import json
 import multiprocessing
 import multiprocessing.connection
@@ -384,10 +383,10 @@ def require_memory(size: int, flags: str = "--buffer-size") -> None:
 
 
 def as_number(name: str, value: Any) -> Any:
-    if isinstance(value, (float, int, np.number, np.bool_)):
-        return value
-    require(np.size(value) == 1 and np.asarray(value).dtype.kind in "biuf", f"{name} must be a number, not {value!r}.")
-    return np.asarray(value).item()
+    array = np.asarray(value.tolist() if isinstance(value, Tensor) else value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise UsageError(f"{name} must be a number, not {value!r}.")
+    return array.item()
 
 
 def plain(value: Any, name: str, as_json: bool = False) -> Any:
@@ -407,7 +406,7 @@ def plain(value: Any, name: str, as_json: bool = False) -> Any:
 
 
 # ── Flags
-LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "seed": 2**62, "stop_return": math.inf}
+LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "stop_return": math.inf}
 FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
               "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data")  # may change on --resume
 
@@ -447,7 +446,7 @@ class Args(Hyperparameters):
 
     former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
     given = cast(Any, ())  # the flags that the user gave: a resumed run takes the others from its checkpoint
-    home = cast(Any, None)  # where the run began, if env_id is only a checkpoint's word
+    home = cast(Any, None)  # where a saved run began, and so where its environment may lie
     factory = cast(Any, None)  # the `env` that `train` was given
     cleanup = cast(Any, None)  # see closing_its_run
 
@@ -471,8 +470,9 @@ def checked(flags: dict[str, Any]) -> Args:
         problem = error.errors()[0]
         raise UsageError(f"{as_flag(problem['loc'][0])} cannot be {problem['input']!r}: {problem['msg']}.") from None
     for name, value in vars(args).items():
-        require(not isinstance(value, int | float) or abs(value) <= LIMITS.get(name, 1e300),
-                f"{as_flag(name)} cannot be {value}: its limit is {LIMITS.get(name, 1e300):,}.")
+        limit = LIMITS.get(name, 2**62 if isinstance(value, int) else 1e300)
+        require(not isinstance(value, int | float) or abs(value) <= limit,
+                f"{as_flag(name)} cannot be {value}: its limit is {limit:,}.")
     return args
 
 
@@ -481,14 +481,20 @@ def given_flags(args: Args) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if name in args.given or value != defaults[name]}
 
 
+def same_environment(old: str, new: str) -> bool:
+    """Its file may have moved, and one that came from Python may since have got an id."""
+    return new == old or old.startswith("<") or (".py:" in old and Path(old).name == Path(new).name)
+
+
 def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
     """A checkpoint's settings, under the flags that the user gave. It has no say in what is written, or where."""
     saved = Args.former | {name: value for name, value in checkpoint["args"].items()
                            if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
-    if "env_kwargs" in given and given.get("env_id") in (None, saved.get("env_id")):
+    old_id, new_id = saved.get("env_id", ""), (saved | given).get("env_id", "")
+    if "env_kwargs" in given and same_environment(old_id, new_id):
         given["env_kwargs"] = saved["env_kwargs"] | given["env_kwargs"]
     args = checked(saved | given)
-    args.home = None if "env_id" in given else str(checkpoint["home"])
+    args.given, args.home = tuple(given), str(checkpoint["home"]) if new_id == old_id else None
     return args
 
 
@@ -499,8 +505,7 @@ def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
     args = saved_args(checkpoint, **given_flags(args) | {"run_dir": args.resume})
     for name, old in asdict(saved_args(checkpoint)).items():
         new = getattr(args, name)
-        moved = name == "env_id" and (old.startswith("<") or (".py:" in old and Path(old).name == Path(new).name))
-        require(new == old or moved or name in FREE_FLAGS,
+        require(name in FREE_FLAGS or (same_environment(old, new) if name == "env_id" else new == old),
                 f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
     require(args.total_timesteps >= checkpoint["steps"],
             f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
@@ -540,12 +545,6 @@ def require_actions(space: gym.Space, *kinds: type) -> None:
             f"The actions {space} need finite bounds, of the size of a useful action. {wrap} a narrower Box.")
 
 
-def require_same_spaces(agent_spaces: Sequence[gym.Space], env: Any) -> None:
-    for known, met in zip(agent_spaces, (env.observation_space, env.action_space), strict=True):
-        same_key_order = re.findall(r"\S+: ", str(known)) == re.findall(r"\S+: ", str(met))  # == ignores it
-        require(known == met and same_key_order, f"The environment has other spaces than the run: {met}, not {known}.")
-
-
 def describe_space(space: gym.Space) -> tuple[str, dict[str, Any]]:
     """A space as plain data, so that an agent loads without its environment and without pickle."""
     if isinstance(space, spaces.Dict):
@@ -556,6 +555,18 @@ def describe_space(space: gym.Space) -> tuple[str, dict[str, Any]]:
     kind = next((kind for kind in names if isinstance(space, getattr(spaces, kind))), "")
     require(kind, f"The space {space} does not fit a network. Wrap the environment so that it gives a Box.")
     return kind, {name: torch.tensor(np.array(getattr(space, name))) for name in names[kind].split()}
+
+
+def require_same_spaces(known: Sequence[Any], env: Any) -> None:
+    """`known` are described spaces. Gymnasium's == would overlook the order of keys, and a change of tiny bounds."""
+    def same(a: Any, b: Any) -> bool:
+        if isinstance(a, Tensor):  # another processor may round a bound otherwise
+            return (a.shape, a.dtype) == (b.shape, b.dtype) and torch.allclose(a.double(), b.double(), 1e-6, atol=0)
+        return (a[0], list(a[1])) == (b[0], list(b[1])) and all(map(same, a[1].values(), b[1].values()))
+
+    for old, new in zip(known, (env.observation_space, env.action_space), strict=True):
+        if not same(old, describe_space(new)):
+            raise UsageError(f"The environment has other spaces than the run: {new}, not {rebuild_space(*old)}.")
 
 
 def rebuild_space(kind: str, parts: dict[str, Any]) -> Any:
@@ -581,7 +592,7 @@ def flatten_observations(space: Any, batch: Sequence[Any]) -> np.ndarray:
         rows = np.array(batch, np.float32)
     except (TypeError, ValueError, LookupError) as error:
         raise UsageError(f"The observation {batch[0]!r:.100} does not fit its space, {space}: {error!r}") from None
-    if rows.shape[1:] != space.shape:
+    if rows.shape[1:] != space.shape and (rows.ndim, space.shape) != (1, (1,)):  # a number may stand for one number
         raise UsageError(f"An observation has shape {rows.shape[1:]}, but its space has {space.shape}.")
     rows = rows.reshape(len(batch), -1)
     if isinstance(space, spaces.Box):
@@ -609,13 +620,9 @@ def scale_to_bounds(space: spaces.Box, action: Tensor) -> np.ndarray:
 
 
 # ── Environments
-WRONG_ARGUMENT = "unexpected keyword argument|required .* argument|takes no arguments"  # as Python words it
-
-
 @functools.cache
 def import_file(file: Path, edited_at: int) -> Any:
     spec: Any = importlib.util.spec_from_file_location(f"{file.stem}_{file.stat().st_ino}_{edited_at}", file)
-    sys.path += [str(file.parent), os.getcwd()]  # for its own imports
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
     return sys.modules[spec.name]
@@ -624,19 +631,31 @@ def import_file(file: Path, edited_at: int) -> Any:
 def find_maker(args: Args, module: str, kinds: Any) -> Any:
     """The class or function that makes the environment. None leaves the id to a registry, with `module` importable."""
     require(args.factory or args.env_id[:1] != "<", f"{args.env_id} came from Python. Give env= again, or --env-id.")
-    folders, package = [args.home or os.getcwd(), os.getcwd()], module.partition(".")[0]
+    trusted, package = args.home is None or "env_id" in args.given, module.partition(".")[0]
+    folders = [os.getcwd(), args.home or os.getcwd()] if trusted else [args.home, os.getcwd()]
     if args.factory or not (module.endswith(".py") or args.env_id in globals()):
         if package.isidentifier() and not importlib.util.find_spec(package):
             sys.path += [folder for folder in folders if PathFinder.find_spec(package, [folder])][:1]
         return args.factory
-    file = next((Path(folder, module) for folder in folders if Path(folder, module).is_file()), None)
-    require(file or not module, f"Cannot make --env-id {args.env_id}: there is no such file.")
-    names = vars(import_file(file.resolve(), file.stat().st_mtime_ns)) if file else globals()
+    names = globals()
+    if module:
+        folder = next((folder for folder in folders if Path(folder, module).is_file()), "")
+        require(folder, f"Cannot make --env-id {args.env_id}: there is no such file.")
+        file = Path(folder, module).resolve()
+        sys.path += [path for path in (str(file.parent), folder) if path not in sys.path]  # for its own imports
+        names = vars(import_file(file, file.stat().st_mtime_ns))
     maker = names.get(args.env_id.rpartition(":")[2])
     require(callable(maker), f"Cannot make --env-id {args.env_id}: there is no such class or function.")
-    require(args.home is None or (isinstance(maker, type) and issubclass(maker, kinds)), "A function that only a "
-            f"checkpoint names is not called. If you trust it, give --env-id {args.env_id} again.")
+    require(trusted or (isinstance(maker, type) and issubclass(maker, kinds)), "A function that only a checkpoint "
+            f"names is not called. If you trust it, give --env-id {args.env_id} again.")
     return maker
+
+
+def refuse_mistake(args: Args, error: Exception, options: dict[str, Any], remedy: str = "") -> None:
+    """A wrong id or argument and a missing package get one line. A fault in the environment keeps its traceback."""
+    wordings = ["missing . required", "takes no arguments", *(f"argument '{re.escape(name)}'" for name in options)]
+    if isinstance(error, ImportError | gym.error.Error) or re.search("|".join(wordings), str(error)):
+        raise UsageError(f"Cannot make --env-id {args.env_id}: {type(error).__name__}: {error}{remedy}") from error
 
 
 def make_env(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
@@ -647,14 +666,18 @@ def make_env(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
         if maker is None or (isinstance(maker, type) and issubclass(maker, gym.Env)):
             spec = EnvSpec("Own", cast(Any, maker), max_episode_steps=getattr(maker, "max_episode_steps", None))
             return gym.make(spec if maker else args.env_id, **options)
-        own_limit = "max_episode_steps" in inspect.signature(maker).parameters
-        limit, env = None if own_limit else options.pop("max_episode_steps", None), maker(**options)
-    except Exception as error:  # a wrong id or argument, or a missing package, gets one line; a fault, its traceback
-        require(not (isinstance(error, ImportError | gym.error.Error) or re.search(WRONG_ARGUMENT, str(error))),
-                f"Cannot make --env-id {args.env_id}: {type(error).__name__}: {error}")
+        try:
+            env = maker(**options)
+        except TypeError as error:  # it need not know about time limits, as one is put around a single environment
+            if not re.search("'max_episode_steps'|takes no arguments", str(error)):
+                raise
+            env, kinds = maker(**{name: x for name, x in options.items() if name != "max_episode_steps"}), gym.Env
+    except Exception as error:
+        refuse_mistake(args, error, options)
         raise
-    require(isinstance(env, gym.Env if limit else kinds), f"{args.env_id} gave {env!r}, where a gymnasium.Env is "
-            "needed. A VectorEnv sets its own time limit, and suits ppo_discrete, ppo_continuous and sac_continuous.")
+    require(isinstance(env, kinds), f"{args.env_id} gave {env!r}, where a gymnasium.Env is needed. A VectorEnv sets "
+            "its own time limit, and suits ppo_discrete, ppo_continuous and sac_continuous.")
+    limit = isinstance(env, gym.Env) and options.get("max_episode_steps")
     return gym.wrappers.TimeLimit(env, limit) if limit else env
 
 
@@ -806,14 +829,14 @@ def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[..., 
     seed_everything(args.seed + 2**31)
     seeds, metrics = [random.getrandbits(32) for _ in range(args.eval_episodes)], defaultdict(list)
     with make_env(args, **env_options) as env:
-        require_same_spaces([agent.observation_space, agent.action_space], env)
+        require_same_spaces([describe_space(agent.observation_space), describe_space(agent.action_space)], env)
         require(env.metadata.get("render_modes") or not env_options, f"{args.env_id} has no render mode.")
         returns, infos = zip(*play_episodes(agent, args, env, seeds, at_step, on_step), strict=True)
     require_finite("evaluation's reward", returns, at_step)
     for info in infos:
-        for name, value in info.get("episode_metrics", {}).items():
+        for name, value in (info.get("episode_metrics") or {}).items():
             require(np.asarray(value).dtype.kind in "biuf", f"The metric {name} must be a number, not {value!r}.")
-            metrics[name].append(value)
+            metrics[name].append(np.asarray(value))
     return list(returns), {name: np.mean(values, axis=0).tolist() for name, values in metrics.items()}
 
 
@@ -884,12 +907,14 @@ class Run(contextlib.ExitStack):
         self.callback(close_envs, self.envs)
         self.observation_space, self.action_space = self.envs[0].observation_space, self.envs[0].action_space
         if self.origin:
-            require_same_spaces([rebuild_space(*space) for space in self.origin["spaces"]], self.envs[0])
+            require_same_spaces(self.origin["spaces"], self.envs[0])
         check_setup(args, self.observation_space, self.action_space)
         self.spaces = [describe_space(self.observation_space), describe_space(self.action_space)]
         require_room(args, spaces.flatdim(self.observation_space))
         self.steps, self.eval_step = self.saved.get("steps", 0), self.saved.get("eval_step", 0)
         self.eval_returns, self.metrics = self.saved.get("eval_returns", []), self.saved.get("metrics", {})
+        if not args.eval_episodes or args.eval_greedy != self.saved.get("args", {}).get("eval_greedy", True):
+            self.eval_returns, self.metrics = [], {}
         self.recent_returns, self.best_return = deque(self.saved.get("recent_returns", []), maxlen=100), -math.inf
         with contextlib.suppress(UsageError, KeyError):  # the next evaluation replaces a missing or damaged one
             self.best_return = read_checkpoint(self.folder / "best.pt")["eval_return"]
@@ -903,8 +928,8 @@ class Run(contextlib.ExitStack):
             self.enter_context(self.lock)
         except filelock.Timeout:
             raise UsageError(f"Another process is training in {self.folder}. Stop it first.") from None
-        except OSError as error:
-            raise UsageError(f"Cannot write in {self.folder}: {error}. Choose another --run-dir.") from None
+        except OSError as error:  # some network drives have no locks
+            require(self.folder.is_dir(), f"Cannot create the run folder: {error}. Choose another --run-dir.")
         found = [name for name in ("checkpoint.pt", "best.pt", "config.json") if (self.folder / name).exists()]
         require(args.resume or not found, f"{self.folder} holds a run already. Choose another --run-dir"
                 + (", or continue it with --resume." if "checkpoint.pt" in found else "."))
@@ -936,7 +961,7 @@ class Run(contextlib.ExitStack):
                     raise RuntimeError("Something, perhaps the environment, called sys.exit in training.") from error
                 self.save()
                 status = "interrupted"
-                again = ["--env-id", args.env_id] if ".py:" in args.env_id and not args.home else []
+                again = ["--env-id", args.env_id] if ".py:" in args.env_id else []
                 command = shlex.join([sys.executable, str(self.file), "--resume", str(self.folder), *again])
                 self.say("Saved. Continue with: " + (command.replace("'", '"') if os.name == "nt" else command))
                 raise
@@ -1010,7 +1035,7 @@ class Run(contextlib.ExitStack):
         figures = defaultdict(list)
         for total, length, metrics in episodes:
             self.recent_returns.append(total)
-            for name, value in (metrics | {"episodic_return": total, "episodic_length": length}).items():
+            for name, value in ((metrics or {}) | {"episodic_return": total, "episodic_length": length}).items():
                 figures[name].append(as_number(f"The metric {name}", value))
         self.write_scalars({name: math.fsum(x) / len(x) for name, x in figures.items() if name != "SPS"}, "charts/")
 
@@ -1052,8 +1077,8 @@ class Run(contextlib.ExitStack):
             write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
         with self.paused():
             seed_everything(self.args.seed + self.steps)  # or the callback would draw the same numbers every time
-            verdict = self.on_evaluation and self.on_evaluation(self)
-        self.stopped = self.stopped or verdict is False or verdict is np.False_
+            verdict: Any = self.on_evaluation and self.on_evaluation(self)
+        self.stopped = self.stopped or (verdict.tolist() if hasattr(verdict, "tolist") else verdict) is False
 
     def snapshot(self) -> dict[str, Any]:
         """What `load_agent` needs."""
@@ -1138,6 +1163,7 @@ def follow_parent() -> None:
     """For a worker. It ends with its parent, hung or not, and outlives a signal long enough for that to save."""
     def end_with_parent() -> None:
         cast(Any, multiprocessing.parent_process()).join()
+        time.sleep(2)  # one that is not hung may close its environment and end by itself
         with contextlib.suppress(OSError):
             os.write(2, b"A worker stops, as its parent process died. Continue with --resume.\n")
         os._exit(1)
@@ -1231,6 +1257,8 @@ class Workers:
             if isinstance(report, Exception):
                 raise report if isinstance(report, FloatingPointError) else UsageError(str(report))
             steps, seconds, episodes, losses = report
+            if not self.seconds:
+                open_envs(run, 0)  # only the spare one, now that a worker has its own
             run.steps, self.seconds = run.steps + steps, max(self.seconds, seconds)
             run.started_at = time.monotonic() - self.earlier_seconds - self.seconds  # they go on during evaluations
             run.log_episodes(episodes)
@@ -1362,7 +1390,7 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1 if failure else 2)
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "allocate" not in str(error):
+        if isinstance(error, RuntimeError) and not re.search("allocate memory|(enough|out of) memory", str(error)):
             raise
         print("Error: The memory ran out. Lower a size, such as that of a layer, a batch or a buffer.", file=sys.stderr)
         sys.exit(2)

@@ -422,10 +422,10 @@ def require_memory(size: int, flags: str = "--buffer-size") -> None:
 
 
 def as_number(name: str, value: Any) -> Any:
-    if isinstance(value, (float, int, np.number, np.bool_)):
-        return value
-    require(np.size(value) == 1 and np.asarray(value).dtype.kind in "biuf", f"{name} must be a number, not {value!r}.")
-    return np.asarray(value).item()
+    array = np.asarray(value.tolist() if isinstance(value, Tensor) else value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise UsageError(f"{name} must be a number, not {value!r}.")
+    return array.item()
 
 
 def plain(value: Any, name: str, as_json: bool = False) -> Any:
@@ -445,7 +445,7 @@ def plain(value: Any, name: str, as_json: bool = False) -> Any:
 
 
 # ── Flags
-LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "seed": 2**62, "stop_return": math.inf}
+LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "stop_return": math.inf}
 FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
               "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data")  # may change on --resume
 
@@ -477,7 +477,7 @@ class Args(Hyperparameters):
 
     former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
     given = cast(Any, ())  # the flags that the user gave: a resumed run takes the others from its checkpoint
-    home = cast(Any, None)  # where the run began, if env_id is only a checkpoint's word
+    home = cast(Any, None)  # where a saved run began, and so where its environment may lie
     factory = cast(Any, None)  # the `env` that `train` was given
     cleanup = cast(Any, None)  # see closing_its_run
     env_kwargs: ClassVar[dict[str, Any]] = {}  # the run support reads these five, which have no meaning for a table
@@ -517,8 +517,9 @@ def checked(flags: dict[str, Any]) -> Args:
         problem = error.errors()[0]
         raise UsageError(f"{as_flag(problem['loc'][0])} cannot be {problem['input']!r}: {problem['msg']}.") from None
     for name, value in vars(args).items():
-        require(not isinstance(value, int | float) or abs(value) <= LIMITS.get(name, 1e300),
-                f"{as_flag(name)} cannot be {value}: its limit is {LIMITS.get(name, 1e300):,}.")
+        limit = LIMITS.get(name, 2**62 if isinstance(value, int) else 1e300)
+        require(not isinstance(value, int | float) or abs(value) <= limit,
+                f"{as_flag(name)} cannot be {value}: its limit is {limit:,}.")
     return args
 
 
@@ -527,14 +528,20 @@ def given_flags(args: Args) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if name in args.given or value != defaults[name]}
 
 
+def same_environment(old: str, new: str) -> bool:
+    """Its file may have moved, and one that came from Python may since have got an id."""
+    return new == old or old.startswith("<") or (".py:" in old and Path(old).name == Path(new).name)
+
+
 def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
     """A checkpoint's settings, under the flags that the user gave. It has no say in what is written, or where."""
     saved = Args.former | {name: value for name, value in checkpoint["args"].items()
                            if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
-    if "env_kwargs" in given and given.get("env_id") in (None, saved.get("env_id")):
+    old_id, new_id = saved.get("env_id", ""), (saved | given).get("env_id", "")
+    if "env_kwargs" in given and same_environment(old_id, new_id):
         given["env_kwargs"] = saved["env_kwargs"] | given["env_kwargs"]
     args = checked(saved | given)
-    args.home = None if "env_id" in given else str(checkpoint["home"])
+    args.given, args.home = tuple(given), str(checkpoint["home"]) if new_id == old_id else None
     return args
 
 
@@ -545,8 +552,7 @@ def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
     args = saved_args(checkpoint, **given_flags(args) | {"run_dir": args.resume})
     for name, old in asdict(saved_args(checkpoint)).items():
         new = getattr(args, name)
-        moved = name == "env_id" and (old.startswith("<") or (".py:" in old and Path(old).name == Path(new).name))
-        require(new == old or moved or name in FREE_FLAGS,
+        require(name in FREE_FLAGS or (same_environment(old, new) if name == "env_id" else new == old),
                 f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
     require(args.total_timesteps >= checkpoint["steps"],
             f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
@@ -570,12 +576,6 @@ def require_room(args: Args, inputs: int) -> None:
 
 
 # ── Spaces
-def require_same_spaces(agent_spaces: Sequence[gym.Space], env: Any) -> None:
-    for known, met in zip(agent_spaces, (env.observation_space, env.action_space), strict=True):
-        same_key_order = re.findall(r"\S+: ", str(known)) == re.findall(r"\S+: ", str(met))  # == ignores it
-        require(known == met and same_key_order, f"The environment has other spaces than the run: {met}, not {known}.")
-
-
 def describe_space(space: gym.Space) -> tuple[str, dict[str, Any]]:
     """A space as plain data, so that an agent loads without its environment and without pickle."""
     if isinstance(space, spaces.Dict):
@@ -586,6 +586,18 @@ def describe_space(space: gym.Space) -> tuple[str, dict[str, Any]]:
     kind = next((kind for kind in names if isinstance(space, getattr(spaces, kind))), "")
     require(kind, f"The space {space} does not fit a network. Wrap the environment so that it gives a Box.")
     return kind, {name: torch.tensor(np.array(getattr(space, name))) for name in names[kind].split()}
+
+
+def require_same_spaces(known: Sequence[Any], env: Any) -> None:
+    """`known` are described spaces. Gymnasium's == would overlook the order of keys, and a change of tiny bounds."""
+    def same(a: Any, b: Any) -> bool:
+        if isinstance(a, Tensor):  # another processor may round a bound otherwise
+            return (a.shape, a.dtype) == (b.shape, b.dtype) and torch.allclose(a.double(), b.double(), 1e-6, atol=0)
+        return (a[0], list(a[1])) == (b[0], list(b[1])) and all(map(same, a[1].values(), b[1].values()))
+
+    for old, new in zip(known, (env.observation_space, env.action_space), strict=True):
+        if not same(old, describe_space(new)):
+            raise UsageError(f"The environment has other spaces than the run: {new}, not {rebuild_space(*old)}.")
 
 
 def rebuild_space(kind: str, parts: dict[str, Any]) -> Any:
@@ -611,7 +623,7 @@ def flatten_observations(space: Any, batch: Sequence[Any]) -> np.ndarray:
         rows = np.array(batch, np.float32)
     except (TypeError, ValueError, LookupError) as error:
         raise UsageError(f"The observation {batch[0]!r:.100} does not fit its space, {space}: {error!r}") from None
-    if rows.shape[1:] != space.shape:
+    if rows.shape[1:] != space.shape and (rows.ndim, space.shape) != (1, (1,)):  # a number may stand for one number
         raise UsageError(f"An observation has shape {rows.shape[1:]}, but its space has {space.shape}.")
     rows = rows.reshape(len(batch), -1)
     if isinstance(space, spaces.Box):
@@ -752,12 +764,14 @@ class Run(contextlib.ExitStack):
         self.callback(close_envs, self.envs)
         self.observation_space, self.action_space = self.envs[0].observation_space, self.envs[0].action_space
         if self.origin:
-            require_same_spaces([rebuild_space(*space) for space in self.origin["spaces"]], self.envs[0])
+            require_same_spaces(self.origin["spaces"], self.envs[0])
         check_setup(args, self.observation_space, self.action_space)
         self.spaces = [describe_space(self.observation_space), describe_space(self.action_space)]
         require_room(args, spaces.flatdim(self.observation_space))
         self.steps, self.eval_step = self.saved.get("steps", 0), self.saved.get("eval_step", 0)
         self.eval_returns, self.metrics = self.saved.get("eval_returns", []), self.saved.get("metrics", {})
+        if not args.eval_episodes or args.eval_greedy != self.saved.get("args", {}).get("eval_greedy", True):
+            self.eval_returns, self.metrics = [], {}
         self.recent_returns, self.best_return = deque(self.saved.get("recent_returns", []), maxlen=100), -math.inf
         with contextlib.suppress(UsageError, KeyError):  # the next evaluation replaces a missing or damaged one
             self.best_return = read_checkpoint(self.folder / "best.pt")["eval_return"]
@@ -771,8 +785,8 @@ class Run(contextlib.ExitStack):
             self.enter_context(self.lock)
         except filelock.Timeout:
             raise UsageError(f"Another process is training in {self.folder}. Stop it first.") from None
-        except OSError as error:
-            raise UsageError(f"Cannot write in {self.folder}: {error}. Choose another --run-dir.") from None
+        except OSError as error:  # some network drives have no locks
+            require(self.folder.is_dir(), f"Cannot create the run folder: {error}. Choose another --run-dir.")
         found = [name for name in ("checkpoint.pt", "best.pt", "config.json") if (self.folder / name).exists()]
         require(args.resume or not found, f"{self.folder} holds a run already. Choose another --run-dir"
                 + (", or continue it with --resume." if "checkpoint.pt" in found else "."))
@@ -804,7 +818,7 @@ class Run(contextlib.ExitStack):
                     raise RuntimeError("Something, perhaps the environment, called sys.exit in training.") from error
                 self.save()
                 status = "interrupted"
-                again = ["--env-id", args.env_id] if ".py:" in args.env_id and not args.home else []
+                again = ["--env-id", args.env_id] if ".py:" in args.env_id else []
                 command = shlex.join([sys.executable, str(self.file), "--resume", str(self.folder), *again])
                 self.say("Saved. Continue with: " + (command.replace("'", '"') if os.name == "nt" else command))
                 raise
@@ -878,7 +892,7 @@ class Run(contextlib.ExitStack):
         figures = defaultdict(list)
         for total, length, metrics in episodes:
             self.recent_returns.append(total)
-            for name, value in (metrics | {"episodic_return": total, "episodic_length": length}).items():
+            for name, value in ((metrics or {}) | {"episodic_return": total, "episodic_length": length}).items():
                 figures[name].append(as_number(f"The metric {name}", value))
         self.write_scalars({name: math.fsum(x) / len(x) for name, x in figures.items() if name != "SPS"}, "charts/")
 
@@ -920,8 +934,8 @@ class Run(contextlib.ExitStack):
             write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
         with self.paused():
             seed_everything(self.args.seed + self.steps)  # or the callback would draw the same numbers every time
-            verdict = self.on_evaluation and self.on_evaluation(self)
-        self.stopped = self.stopped or verdict is False or verdict is np.False_
+            verdict: Any = self.on_evaluation and self.on_evaluation(self)
+        self.stopped = self.stopped or (verdict.tolist() if hasattr(verdict, "tolist") else verdict) is False
 
     def snapshot(self) -> dict[str, Any]:
         """What `load_agent` needs."""
@@ -1307,7 +1321,7 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1 if failure else 2)
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "allocate" not in str(error):
+        if isinstance(error, RuntimeError) and not re.search("allocate memory|(enough|out of) memory", str(error)):
             raise
         print("Error: The memory ran out. Lower a size, such as that of a layer, a batch or a buffer.", file=sys.stderr)
         sys.exit(2)

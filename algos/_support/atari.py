@@ -21,7 +21,8 @@ def is_atari(args: Args) -> bool:
     with contextlib.suppress(ImportError):
         importlib.import_module("ale_py")  # registers its ids
     name = args.env_id.removeprefix("ale_py:")
-    return name.startswith("ALE/") or (name in gym.registry and gym.spec(name).entry_point == "ale_py.env:AtariEnv")
+    spec = gym.registry.get(name) or gym.registry.get(f"{name}-v4")
+    return name.startswith("ALE/") or bool(spec and spec.entry_point == "ale_py.env:AtariEnv")
 
 
 class AtariGames:

@@ -2,7 +2,6 @@
 
 import functools
 import importlib.util
-import inspect
 import os
 import re
 import sys
@@ -16,13 +15,10 @@ from gymnasium.envs.registration import EnvSpec
 from .errors import UsageError, as_number, require
 from .flags import Args
 
-WRONG_ARGUMENT = "unexpected keyword argument|required .* argument|takes no arguments"  # as Python words it
-
 
 @functools.cache
 def import_file(file: Path, edited_at: int) -> Any:
     spec: Any = importlib.util.spec_from_file_location(f"{file.stem}_{file.stat().st_ino}_{edited_at}", file)
-    sys.path += [str(file.parent), os.getcwd()]  # for its own imports
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
     return sys.modules[spec.name]
@@ -31,19 +27,31 @@ def import_file(file: Path, edited_at: int) -> Any:
 def find_maker(args: Args, module: str, kinds: Any) -> Any:
     """The class or function that makes the environment. None leaves the id to a registry, with `module` importable."""
     require(args.factory or args.env_id[:1] != "<", f"{args.env_id} came from Python. Give env= again, or --env-id.")
-    folders, package = [args.home or os.getcwd(), os.getcwd()], module.partition(".")[0]
+    trusted, package = args.home is None or "env_id" in args.given, module.partition(".")[0]
+    folders = [os.getcwd(), args.home or os.getcwd()] if trusted else [args.home, os.getcwd()]
     if args.factory or not (module.endswith(".py") or args.env_id in globals()):
         if package.isidentifier() and not importlib.util.find_spec(package):
             sys.path += [folder for folder in folders if PathFinder.find_spec(package, [folder])][:1]
         return args.factory
-    file = next((Path(folder, module) for folder in folders if Path(folder, module).is_file()), None)
-    require(file or not module, f"Cannot make --env-id {args.env_id}: there is no such file.")
-    names = vars(import_file(file.resolve(), file.stat().st_mtime_ns)) if file else globals()
+    names = globals()
+    if module:
+        folder = next((folder for folder in folders if Path(folder, module).is_file()), "")
+        require(folder, f"Cannot make --env-id {args.env_id}: there is no such file.")
+        file = Path(folder, module).resolve()
+        sys.path += [path for path in (str(file.parent), folder) if path not in sys.path]  # for its own imports
+        names = vars(import_file(file, file.stat().st_mtime_ns))
     maker = names.get(args.env_id.rpartition(":")[2])
     require(callable(maker), f"Cannot make --env-id {args.env_id}: there is no such class or function.")
-    require(args.home is None or (isinstance(maker, type) and issubclass(maker, kinds)), "A function that only a "
-            f"checkpoint names is not called. If you trust it, give --env-id {args.env_id} again.")
+    require(trusted or (isinstance(maker, type) and issubclass(maker, kinds)), "A function that only a checkpoint "
+            f"names is not called. If you trust it, give --env-id {args.env_id} again.")
     return maker
+
+
+def refuse_mistake(args: Args, error: Exception, options: dict[str, Any], remedy: str = "") -> None:
+    """A wrong id or argument and a missing package get one line. A fault in the environment keeps its traceback."""
+    wordings = ["missing . required", "takes no arguments", *(f"argument '{re.escape(name)}'" for name in options)]
+    if isinstance(error, ImportError | gym.error.Error) or re.search("|".join(wordings), str(error)):
+        raise UsageError(f"Cannot make --env-id {args.env_id}: {type(error).__name__}: {error}{remedy}") from error
 
 
 def make_env(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
@@ -54,14 +62,18 @@ def make_env(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
         if maker is None or (isinstance(maker, type) and issubclass(maker, gym.Env)):
             spec = EnvSpec("Own", cast(Any, maker), max_episode_steps=getattr(maker, "max_episode_steps", None))
             return gym.make(spec if maker else args.env_id, **options)
-        own_limit = "max_episode_steps" in inspect.signature(maker).parameters
-        limit, env = None if own_limit else options.pop("max_episode_steps", None), maker(**options)
-    except Exception as error:  # a wrong id or argument, or a missing package, gets one line; a fault, its traceback
-        require(not (isinstance(error, ImportError | gym.error.Error) or re.search(WRONG_ARGUMENT, str(error))),
-                f"Cannot make --env-id {args.env_id}: {type(error).__name__}: {error}")
+        try:
+            env = maker(**options)
+        except TypeError as error:  # it need not know about time limits, as one is put around a single environment
+            if not re.search("'max_episode_steps'|takes no arguments", str(error)):
+                raise
+            env, kinds = maker(**{name: x for name, x in options.items() if name != "max_episode_steps"}), gym.Env
+    except Exception as error:
+        refuse_mistake(args, error, options)
         raise
-    require(isinstance(env, gym.Env if limit else kinds), f"{args.env_id} gave {env!r}, where a gymnasium.Env is "
-            "needed. A VectorEnv sets its own time limit, and suits ppo_discrete, ppo_continuous and sac_continuous.")
+    require(isinstance(env, kinds), f"{args.env_id} gave {env!r}, where a gymnasium.Env is needed. A VectorEnv sets "
+            "its own time limit, and suits ppo_discrete, ppo_continuous and sac_continuous.")
+    limit = isinstance(env, gym.Env) and options.get("max_episode_steps")
     return gym.wrappers.TimeLimit(env, limit) if limit else env
 
 

@@ -34,10 +34,10 @@ def require_memory(size: int, flags: str = "--buffer-size") -> None:
 
 
 def as_number(name: str, value: Any) -> Any:
-    if isinstance(value, (float, int, np.number, np.bool_)):
-        return value
-    require(np.size(value) == 1 and np.asarray(value).dtype.kind in "biuf", f"{name} must be a number, not {value!r}.")
-    return np.asarray(value).item()
+    array = np.asarray(value.tolist() if isinstance(value, Tensor) else value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise UsageError(f"{name} must be a number, not {value!r}.")
+    return array.item()
 
 
 def plain(value: Any, name: str, as_json: bool = False) -> Any:

@@ -15,7 +15,7 @@ from .checkpoints import load_agent, seed_everything
 from .environments import checked_step, make_env, reset_with_seed
 from .errors import UsageError, require, require_finite
 from .flags import Args, choose_device
-from .spaces import flatten_observations, require_same_spaces
+from .spaces import describe_space, flatten_observations, require_same_spaces
 
 
 def episode_policy(agent: Agent, env: gym.Env, greedy: bool = True) -> Callable[[Any, dict[str, Any]], Any]:
@@ -48,14 +48,14 @@ def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[..., 
     seed_everything(args.seed + 2**31)
     seeds, metrics = [random.getrandbits(32) for _ in range(args.eval_episodes)], defaultdict(list)
     with make_env(args, **env_options) as env:
-        require_same_spaces([agent.observation_space, agent.action_space], env)
+        require_same_spaces([describe_space(agent.observation_space), describe_space(agent.action_space)], env)
         require(env.metadata.get("render_modes") or not env_options, f"{args.env_id} has no render mode.")
         returns, infos = zip(*play_episodes(agent, args, env, seeds, at_step, on_step), strict=True)
     require_finite("evaluation's reward", returns, at_step)
     for info in infos:
-        for name, value in info.get("episode_metrics", {}).items():
+        for name, value in (info.get("episode_metrics") or {}).items():
             require(np.asarray(value).dtype.kind in "biuf", f"The metric {name} must be a number, not {value!r}.")
-            metrics[name].append(value)
+            metrics[name].append(np.asarray(value))
     return list(returns), {name: np.mean(values, axis=0).tolist() for name, values in metrics.items()}
 
 

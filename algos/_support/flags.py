@@ -14,7 +14,7 @@ from pydantic import JsonValue, NonNegativeFloat, NonNegativeInt, PositiveInt, T
 from .above import Hyperparameters
 from .errors import UsageError, plain, require, require_memory
 
-LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "seed": 2**62, "stop_return": math.inf}
+LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "stop_return": math.inf}
 FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
               "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data")  # may change on --resume
 
@@ -54,7 +54,7 @@ class Args(Hyperparameters):
 
     former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
     given = cast(Any, ())  # the flags that the user gave: a resumed run takes the others from its checkpoint
-    home = cast(Any, None)  # where the run began, if env_id is only a checkpoint's word
+    home = cast(Any, None)  # where a saved run began, and so where its environment may lie
     factory = cast(Any, None)  # the `env` that `train` was given
     cleanup = cast(Any, None)  # see closing_its_run
 
@@ -78,8 +78,9 @@ def checked(flags: dict[str, Any]) -> Args:
         problem = error.errors()[0]
         raise UsageError(f"{as_flag(problem['loc'][0])} cannot be {problem['input']!r}: {problem['msg']}.") from None
     for name, value in vars(args).items():
-        require(not isinstance(value, int | float) or abs(value) <= LIMITS.get(name, 1e300),
-                f"{as_flag(name)} cannot be {value}: its limit is {LIMITS.get(name, 1e300):,}.")
+        limit = LIMITS.get(name, 2**62 if isinstance(value, int) else 1e300)
+        require(not isinstance(value, int | float) or abs(value) <= limit,
+                f"{as_flag(name)} cannot be {value}: its limit is {limit:,}.")
     return args
 
 
@@ -88,14 +89,20 @@ def given_flags(args: Args) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if name in args.given or value != defaults[name]}
 
 
+def same_environment(old: str, new: str) -> bool:
+    """Its file may have moved, and one that came from Python may since have got an id."""
+    return new == old or old.startswith("<") or (".py:" in old and Path(old).name == Path(new).name)
+
+
 def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
     """A checkpoint's settings, under the flags that the user gave. It has no say in what is written, or where."""
     saved = Args.former | {name: value for name, value in checkpoint["args"].items()
                            if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
-    if "env_kwargs" in given and given.get("env_id") in (None, saved.get("env_id")):
+    old_id, new_id = saved.get("env_id", ""), (saved | given).get("env_id", "")
+    if "env_kwargs" in given and same_environment(old_id, new_id):
         given["env_kwargs"] = saved["env_kwargs"] | given["env_kwargs"]
     args = checked(saved | given)
-    args.home = None if "env_id" in given else str(checkpoint["home"])
+    args.given, args.home = tuple(given), str(checkpoint["home"]) if new_id == old_id else None
     return args
 
 
@@ -106,8 +113,7 @@ def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
     args = saved_args(checkpoint, **given_flags(args) | {"run_dir": args.resume})
     for name, old in asdict(saved_args(checkpoint)).items():
         new = getattr(args, name)
-        moved = name == "env_id" and (old.startswith("<") or (".py:" in old and Path(old).name == Path(new).name))
-        require(new == old or moved or name in FREE_FLAGS,
+        require(name in FREE_FLAGS or (same_environment(old, new) if name == "env_id" else new == old),
                 f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
     require(args.total_timesteps >= checkpoint["steps"],
             f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")

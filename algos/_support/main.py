@@ -5,6 +5,7 @@ import copy
 import errno
 import functools
 import json
+import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -74,7 +75,7 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1 if failure else 2)
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "allocate" not in str(error):
+        if isinstance(error, RuntimeError) and not re.search("allocate memory|(enough|out of) memory", str(error)):
             raise
         print("Error: The memory ran out. Lower a size, such as that of a layer, a batch or a buffer.", file=sys.stderr)
         sys.exit(2)

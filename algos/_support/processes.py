@@ -13,7 +13,7 @@ from typing import Any, cast
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from .checkpoints import seed_everything
-from .environments import close_envs, make_env, reset_with_seed
+from .environments import close_envs, make_env, open_envs, reset_with_seed
 from .errors import require
 from .flags import Args
 from .run import Run
@@ -36,6 +36,7 @@ def follow_parent() -> None:
     """For a worker. It ends with its parent, hung or not, and outlives a signal long enough for that to save."""
     def end_with_parent() -> None:
         cast(Any, multiprocessing.parent_process()).join()
+        time.sleep(2)  # one that is not hung may close its environment and end by itself
         with contextlib.suppress(OSError):
             os.write(2, b"A worker stops, as its parent process died. Continue with --resume.\n")
         os._exit(1)
@@ -55,12 +56,14 @@ class SubprocessEnv:
 
     def __init__(self, run: "Run") -> None:
         self.run, (self.pipe, far_end) = run, multiprocessing.Pipe()
-        self.process = multiprocessing.Process(target=self.serve, args=(packed(run.args), far_end), daemon=True)
+        job = packed(run.args), far_end, self.pipe
+        self.process = multiprocessing.Process(target=self.serve, args=job, daemon=True)
         self.process.start()
         far_end.close()
 
     @staticmethod
-    def serve(package: Any, pipe: Connection) -> None:
+    def serve(package: Any, pipe: Connection, parent_end: Connection) -> None:
+        parent_end.close()  # so that the pipe ends when the parent does
         follow_parent()
         with make_env(unpacked(package)) as env:
             while True:
@@ -122,4 +125,6 @@ def start_envs(run: "Run") -> Envs:
         envs.append(SubprocessEnv(run))
         processes.append(envs[-1].process)
         run.callback(envs[-1].call, "close", None)
-    return Envs(run, envs)
+    started = Envs(run, envs)
+    open_envs(run, 0)  # only the spare one, now that the workers have theirs
+    return started

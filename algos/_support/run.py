@@ -37,7 +37,7 @@ from .environments import close_envs, make_env
 from .errors import UsageError, as_number, require, require_finite
 from .evaluation import evaluate, listed
 from .flags import Args, checked, choose_device, require_room, resumed_args
-from .spaces import describe_space, rebuild_space, require_same_spaces
+from .spaces import describe_space, require_same_spaces
 from .stepping import start_envs
 
 
@@ -70,12 +70,14 @@ class Run(contextlib.ExitStack):
         self.callback(close_envs, self.envs)
         self.observation_space, self.action_space = self.envs[0].observation_space, self.envs[0].action_space
         if self.origin:
-            require_same_spaces([rebuild_space(*space) for space in self.origin["spaces"]], self.envs[0])
+            require_same_spaces(self.origin["spaces"], self.envs[0])
         check_setup(args, self.observation_space, self.action_space)
         self.spaces = [describe_space(self.observation_space), describe_space(self.action_space)]
         require_room(args, spaces.flatdim(self.observation_space))
         self.steps, self.eval_step = self.saved.get("steps", 0), self.saved.get("eval_step", 0)
         self.eval_returns, self.metrics = self.saved.get("eval_returns", []), self.saved.get("metrics", {})
+        if not args.eval_episodes or args.eval_greedy != self.saved.get("args", {}).get("eval_greedy", True):
+            self.eval_returns, self.metrics = [], {}
         self.recent_returns, self.best_return = deque(self.saved.get("recent_returns", []), maxlen=100), -math.inf
         with contextlib.suppress(UsageError, KeyError):  # the next evaluation replaces a missing or damaged one
             self.best_return = read_checkpoint(self.folder / "best.pt")["eval_return"]
@@ -89,8 +91,8 @@ class Run(contextlib.ExitStack):
             self.enter_context(self.lock)
         except filelock.Timeout:
             raise UsageError(f"Another process is training in {self.folder}. Stop it first.") from None
-        except OSError as error:
-            raise UsageError(f"Cannot write in {self.folder}: {error}. Choose another --run-dir.") from None
+        except OSError as error:  # some network drives have no locks
+            require(self.folder.is_dir(), f"Cannot create the run folder: {error}. Choose another --run-dir.")
         found = [name for name in ("checkpoint.pt", "best.pt", "config.json") if (self.folder / name).exists()]
         require(args.resume or not found, f"{self.folder} holds a run already. Choose another --run-dir"
                 + (", or continue it with --resume." if "checkpoint.pt" in found else "."))
@@ -122,7 +124,7 @@ class Run(contextlib.ExitStack):
                     raise RuntimeError("Something, perhaps the environment, called sys.exit in training.") from error
                 self.save()
                 status = "interrupted"
-                again = ["--env-id", args.env_id] if ".py:" in args.env_id and not args.home else []
+                again = ["--env-id", args.env_id] if ".py:" in args.env_id else []
                 command = shlex.join([sys.executable, str(self.file), "--resume", str(self.folder), *again])
                 self.say("Saved. Continue with: " + (command.replace("'", '"') if os.name == "nt" else command))
                 raise
@@ -196,7 +198,7 @@ class Run(contextlib.ExitStack):
         figures = defaultdict(list)
         for total, length, metrics in episodes:
             self.recent_returns.append(total)
-            for name, value in (metrics | {"episodic_return": total, "episodic_length": length}).items():
+            for name, value in ((metrics or {}) | {"episodic_return": total, "episodic_length": length}).items():
                 figures[name].append(as_number(f"The metric {name}", value))
         self.write_scalars({name: math.fsum(x) / len(x) for name, x in figures.items() if name != "SPS"}, "charts/")
 
@@ -238,8 +240,8 @@ class Run(contextlib.ExitStack):
             write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
         with self.paused():
             seed_everything(self.args.seed + self.steps)  # or the callback would draw the same numbers every time
-            verdict = self.on_evaluation and self.on_evaluation(self)
-        self.stopped = self.stopped or verdict is False or verdict is np.False_
+            verdict: Any = self.on_evaluation and self.on_evaluation(self)
+        self.stopped = self.stopped or (verdict.tolist() if hasattr(verdict, "tolist") else verdict) is False
 
     def snapshot(self) -> dict[str, Any]:
         """What `load_agent` needs."""

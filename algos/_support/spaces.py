@@ -1,6 +1,5 @@
 """Spaces"""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,12 +23,6 @@ def require_actions(space: gym.Space, *kinds: type) -> None:
             f"The actions {space} need finite bounds, of the size of a useful action. {wrap} a narrower Box.")
 
 
-def require_same_spaces(agent_spaces: Sequence[gym.Space], env: Any) -> None:
-    for known, met in zip(agent_spaces, (env.observation_space, env.action_space), strict=True):
-        same_key_order = re.findall(r"\S+: ", str(known)) == re.findall(r"\S+: ", str(met))  # == ignores it
-        require(known == met and same_key_order, f"The environment has other spaces than the run: {met}, not {known}.")
-
-
 def describe_space(space: gym.Space) -> tuple[str, dict[str, Any]]:
     """A space as plain data, so that an agent loads without its environment and without pickle."""
     if isinstance(space, spaces.Dict):
@@ -40,6 +33,18 @@ def describe_space(space: gym.Space) -> tuple[str, dict[str, Any]]:
     kind = next((kind for kind in names if isinstance(space, getattr(spaces, kind))), "")
     require(kind, f"The space {space} does not fit a network. Wrap the environment so that it gives a Box.")
     return kind, {name: torch.tensor(np.array(getattr(space, name))) for name in names[kind].split()}
+
+
+def require_same_spaces(known: Sequence[Any], env: Any) -> None:
+    """`known` are described spaces. Gymnasium's == would overlook the order of keys, and a change of tiny bounds."""
+    def same(a: Any, b: Any) -> bool:
+        if isinstance(a, Tensor):  # another processor may round a bound otherwise
+            return (a.shape, a.dtype) == (b.shape, b.dtype) and torch.allclose(a.double(), b.double(), 1e-6, atol=0)
+        return (a[0], list(a[1])) == (b[0], list(b[1])) and all(map(same, a[1].values(), b[1].values()))
+
+    for old, new in zip(known, (env.observation_space, env.action_space), strict=True):
+        if not same(old, describe_space(new)):
+            raise UsageError(f"The environment has other spaces than the run: {new}, not {rebuild_space(*old)}.")
 
 
 def rebuild_space(kind: str, parts: dict[str, Any]) -> Any:
@@ -65,7 +70,7 @@ def flatten_observations(space: Any, batch: Sequence[Any]) -> np.ndarray:
         rows = np.array(batch, np.float32)
     except (TypeError, ValueError, LookupError) as error:
         raise UsageError(f"The observation {batch[0]!r:.100} does not fit its space, {space}: {error!r}") from None
-    if rows.shape[1:] != space.shape:
+    if rows.shape[1:] != space.shape and (rows.ndim, space.shape) != (1, (1,)):  # a number may stand for one number
         raise UsageError(f"An observation has shape {rows.shape[1:]}, but its space has {space.shape}.")
     rows = rows.reshape(len(batch), -1)
     if isinstance(space, spaces.Box):

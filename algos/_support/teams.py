@@ -4,7 +4,6 @@ import copy
 import functools
 import importlib.util
 import random
-import re
 from typing import Any
 
 import gymnasium as gym
@@ -15,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from torch import Tensor
 
 from .above import SCRIPT, Agent, Transitions
-from .environments import WRONG_ARGUMENT, find_maker, open_envs, reset_with_seed
+from .environments import find_maker, open_envs, refuse_mistake, reset_with_seed
 from .errors import UsageError, as_number, require, require_finite
 from .flags import Args
 from .run import Run
@@ -59,11 +58,10 @@ def make_env(args: Args, **options: Any) -> gym.Env:
     options = args.env_kwargs | options
     try:
         limit, env = options.pop("max_episode_steps", None), parallel_env_maker(args)(**options)
-    except Exception as error:  # a wrong argument or a missing package gets one line; a fault, its traceback
-        missing = isinstance(error, ImportError) or type(error).__name__ == "FailedToImport"
-        hint = " Give a module such as mpe2.simple_spread_v4, which needs: pip install mpe2" if missing else ""
-        require(not (missing or re.search(WRONG_ARGUMENT, str(error))),
-                f"Cannot make --env-id {args.env_id}: {error}.{hint}")
+    except Exception as error:
+        require(type(error).__name__ != "FailedToImport", f"Cannot make --env-id {args.env_id}: {error}")
+        example = ". Give a module such as mpe2.simple_spread_v4, which needs: pip install mpe2"
+        refuse_mistake(args, error, options, example if isinstance(error, ImportError) else "")
         raise
     require(isinstance(env, ParallelEnv), f"{args.env_id} gave {env!r}, which is no PettingZoo ParallelEnv.")
     return Team(env, limit)
@@ -86,6 +84,7 @@ class Team(gym.Env):
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict[str, Any]]:
         obs, _ = self.env.reset(seed=seed)
         self.check_names()
+        require(all(name in obs for name in self.env.agents), f"reset must give an observation to {self.env.agents}.")
         self.last_seen |= {name: obs[name] for name in self.env.agents}
         self.returns, self.length = dict.fromkeys(self.names, 0.0), 0
         return self.last_seen, {"present": {name: obs[name] for name in self.env.agents}}

@@ -29,13 +29,14 @@ class Simulator(gym.Env):
         self.observation_space, self.action_space = vector.single_observation_space, vector.single_action_space
         self.slots, self.actions = [Slot(self, i) for i in range(vector.num_envs)], list[Any]()
         self.batch_space = batch_space(self.observation_space, vector.num_envs)
+        self.spec = vector.spec
         mode = gym.vector.AutoresetMode(vector.metadata.get("autoreset_mode", "NextStep"))
         require(mode == gym.vector.AutoresetMode.SAME_STEP, f"The vector environment has {mode.name} autoreset, and "
                 "needs same-step: autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP, in its metadata too.")
         if isinstance(vector.unwrapped, gym.vector.SyncVectorEnv):
             inner = vector.unwrapped.envs
             require(len({id(env.unwrapped) for env in inner}) == len(inner), "The vector holds the same object twice.")
-            inner[:] = map(CopiedObservations, inner)
+            inner[:], self.spec = map(CopiedObservations, inner), inner[0].spec
 
     def restart(self, seed: int) -> None:
         self.observation_space.seed(seed)
@@ -134,6 +135,7 @@ def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step:
         return
     policy, count = episode_policy(agent, env, args.eval_greedy), len(env.slots)
     seen, owed = [slot.reset(seeds[0]) for slot in env.slots], [len(seeds[i::count]) for i in range(count)]
+    cap = args.env_kwargs.get("max_episode_steps") or (env.spec and env.spec.max_episode_steps) or 10_000
     totals, lengths = np.zeros(count), np.zeros(count)
     while any(owed):
         require_finite("evaluation's observation", flatten_observations(env.observation_space, env.obs), at_step)
@@ -143,9 +145,9 @@ def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step:
         for i, result in enumerate(results):
             _, reward, terminated, truncated, info = checked_step(*result)
             totals[i], lengths[i] = totals[i] + reward, lengths[i] + 1
-            if terminated or truncated or lengths[i] == 10_000:
+            if terminated or truncated or lengths[i] == cap:
                 if not (terminated or truncated):
-                    warnings.warn("Evaluation cut an episode at its cap of 10000 steps.", stacklevel=1)
+                    warnings.warn(f"Evaluation cut an episode at its cap of {cap} steps.", stacklevel=1)
                 if owed[i]:
                     yield float(totals[i]), info
                 owed[i], totals[i], lengths[i] = max(0, owed[i] - 1), 0, 0

@@ -88,6 +88,8 @@ class Workers:
             if isinstance(report, Exception):
                 raise report if isinstance(report, FloatingPointError) else UsageError(str(report))
             steps, seconds, episodes, losses = report
+            if not self.seconds:
+                open_envs(run, 0)  # only the spare one, now that a worker has its own
             run.steps, self.seconds = run.steps + steps, max(self.seconds, seconds)
             run.started_at = time.monotonic() - self.earlier_seconds - self.seconds  # they go on during evaluations
             run.log_episodes(episodes)

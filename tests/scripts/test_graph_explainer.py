@@ -103,3 +103,11 @@ def test_a_tu_set_from_windows_is_the_same_set(explainer):
 def test_an_unusable_tu_set_is_named(explainer, changes, words):
     code, _, err = explainer.cli("--data", write_graphs(**changes))
     assert code == 2 and words in err
+
+
+def test_a_warm_start_on_other_graphs_fits_the_classifier_to_them(explainer):
+    flags = {"classifier_updates": 150, "min_nodes": 3, "max_nodes": 3, "eval_episodes": 0}
+    explainer.tiny_run(data=Path(write_graphs()).rename("first_set"), run_dir="first", **flags)
+    explainer.tiny_run(data=write_graphs(graph_labels="7\n-1\n" * 5), init_from="first", **flags)
+    path = np.eye(2)[[0, 0, 0]], nx.to_numpy_array(nx.path_graph(3))
+    assert [explainer.load_agent(run).classifier.probabilities(*path).argmax() for run in ("first", "run")] == [0, 1]

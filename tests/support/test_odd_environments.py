@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import traceback
 from pathlib import Path
 
 import gymnasium as gym
@@ -41,9 +42,9 @@ def test_other_bounds_are_never_resumed_played_or_warm_started(script):
 
 @only("vpg")
 def test_nor_is_another_order_of_keys(script):
-    script.tiny_run(**on(script, "Keyed", keys=["position", "goal"]))
+    script.tiny_run(**on(script, "Keyed", keys=["left arm", "right arm"]))
     assert script.cli("--play", "run").code == 0
-    assert "other spaces" in script.cli("--play", "run", "--env-kwargs", '{"keys": ["goal", "position"]}').err
+    assert "other spaces" in script.cli("--play", "run", "--env-kwargs", '{"keys": ["right arm", "left arm"]}').err
 
 
 @only("vpg")
@@ -80,8 +81,10 @@ def test_so_do_the_agents_for_images_and_teams(script):
 
 @only("vpg", "sac_continuous")
 def test_rewards_of_mixed_types_give_the_same_run(script):
-    results = [script.tiny_run(**on(script, "Odd", way=way), run_dir=way) for way in ("mixed", "plain")]
-    assert torch.equal(weights("mixed"), weights("plain")) and results[0]["eval_returns"] == results[1]["eval_returns"]
+    plain = script.tiny_run(**on(script, "Odd", way="plain"))
+    for way in ("mixed", "tensors"):
+        assert script.tiny_run(**on(script, "Odd", way=way), run_dir=way)["eval_returns"] == plain["eval_returns"]
+        assert torch.equal(weights(way), weights())
 
 
 @only("vpg", "a3c_continuous")
@@ -141,11 +144,12 @@ def test_odd_actions_are_refused_with_a_remedy_that_works(script, space):
 
 
 @only("vpg")
-@pytest.mark.parametrize(("way", "error"), [("timeout", TimeoutError), ("assertion", AssertionError)])
+@pytest.mark.parametrize(("way", "error"), [("timeout", TimeoutError), ("assertion", AssertionError),
+                                            ("licence", RuntimeError), ("keyword", TypeError)])
 def test_a_fault_in_the_environment_keeps_its_traceback(script, way, error):
     with pytest.raises(error) as raised:
         script.cli(*script.words(**on(script, "Odd", way=way)))
-    assert str(raised.traceback[-1].path) == ODD
+    assert ODD in "".join(traceback.format_exception(raised.value))
 
 
 @pytest.mark.parametrize(("name", "flags"), [("ppo_discrete", {}), ("ppo_discrete", {"async_envs": True}),

@@ -1,5 +1,6 @@
 """Folders that another process uses, that a write failed in, or that someone else made."""
 
+import errno
 import os
 import sys
 from pathlib import Path
@@ -123,3 +124,27 @@ def test_a_module_is_found_where_the_run_began(script, monkeypatch):
     monkeypatch.chdir("run")
     with pytest.warns(UserWarning, match="Overriding environment Far-v0"):
         assert script.cli("--play", ".").code == 0
+
+
+@only("vpg")
+@pytest.mark.parametrize("spelling", ["sims/mine.py:make", "../sims/mine.py:make"])
+def test_a_function_and_what_it_imports_are_found_from_another_folder(script, monkeypatch, spelling):
+    Path("sims").mkdir()
+    Path("neighbour.py").write_text("from odd_envs import Cue")
+    Path("sims/mine.py").write_text("import neighbour\ndef make(pay=1): return neighbour.Cue(pay=pay)")
+    before = list(sys.path)
+    script.tiny_run(env_id="sims/mine.py:make", env_kwargs={"max_episode_steps": 1})
+    if not spelling.startswith(".."):
+        sys.path[:] = before
+        del sys.modules["neighbour"]
+        Path("sims/mine.py").touch()
+    monkeypatch.chdir("run")
+    code, out, _ = script.cli("--play", ".", "--env-id", spelling, "--env-kwargs", '{"pay": 7}', "--eval-episodes", 20)
+    assert code == 0 and 1 < float(out.split()[2]) <= 7
+    sys.modules.pop("neighbour")
+
+
+@only("vpg")
+def test_a_drive_without_locks_can_be_used(script):
+    with mock.patch("fcntl.flock", side_effect=OSError(errno.ENOLCK, "No locks available")):
+        assert script.tiny_run()["status"] == "finished"

@@ -35,9 +35,10 @@ def test_a_function_gets_the_kwargs_and_its_wrappers_apply(script):
 
 
 @only("vpg")
-def test_a_function_that_takes_the_time_limit_can_raise_it(script):
-    script.tiny_run(env_id=f"{ODD}:with_own_limit", env_kwargs={"max_episode_steps": 7})
-    assert set(read_scalars(Path("run"))["charts/episodic_length"][1]) == {7}
+@pytest.mark.parametrize(("name", "limit"), [("with_own_limit", 7), ("passing_on", 250)])
+def test_a_function_that_takes_the_time_limit_can_raise_it(script, name, limit):
+    script.tiny_run(env_id=f"{ODD}:{name}", env_kwargs={"max_episode_steps": limit}, total_timesteps=512)
+    assert set(read_scalars(Path("run"))["charts/episodic_length"][1]) == {limit}
 
 
 @only("vpg")
@@ -186,7 +187,7 @@ def test_a_warm_start_forgets_the_validation_scores_of_other_data(script):
 
 
 @only("vpg")
-@pytest.mark.parametrize("verdict", [False, np.False_])
+@pytest.mark.parametrize("verdict", [False, np.False_, torch.tensor(False)])
 def test_a_callback_sees_each_evaluation_and_can_stop_the_run(script, verdict):
     seen = []
 
@@ -208,3 +209,18 @@ def test_a_callbacks_random_numbers_vary_and_change_no_weight(script):
     train_on(script, toy, eval_every=16, run_dir="alone")
     train_on(script, toy, lambda run: draws.append((np.random.rand(), torch.rand(()).item())), eval_every=16)
     assert len({x for pair in draws for x in pair}) == 8 and torch.equal(weights("alone"), weights())
+
+
+@only("ppo_continuous", "a3c_continuous")
+def test_a_simulator_that_opens_once_on_the_machine_is_refused_before_its_first_evaluation(script):
+    extra = {"async_envs": True} if "async_envs" in script.defaults else {}
+    with pytest.raises(ValueError, match="--eval-episodes 0"):
+        script.tiny_run(env_id=f"{ODD}:TakesAPort", env_kwargs={"box": True}, num_envs=1, total_timesteps=10**6,
+                        **extra)
+
+
+@only("vpg")
+def test_a_resume_drops_an_evaluation_of_another_kind(script):
+    greedy = script.tiny_run()["eval_returns"]
+    assert script.train(script.Args(resume="run", eval_greedy=False))["eval_returns"] not in (greedy, [])
+    assert script.train(script.Args(resume="run", eval_episodes=0))["eval_returns"] == []

@@ -168,6 +168,9 @@ def make_env(args: Args, render_mode: str | None = None) -> gym.Env:
 
 
 def start_envs(run: "Run") -> "Envs":
+    if run.args.init_from and not run.saved and run.origin["args"]["data"] != run.args.data:
+        run.agent.classifier.cpu().fit(run.args.graphs, run.args.classifier_updates)  # the loaded one knew other graphs
+        run.agent.to(run.device)
     if not run.args.data:
         print("The graphs are synthetic. Give --data FOLDER for real ones.")
     print(f"The classifier's accuracy on held-out graphs is {run.agent.classifier.accuracy:.3f}.")
