@@ -1,6 +1,7 @@
 import gc
 import multiprocessing
 import os
+import signal
 import sys
 
 import pytest
@@ -14,9 +15,15 @@ from benchmarks.scripts import all_scripts
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 multiprocessing.set_forkserver_preload(PRELOADED)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job, and its children, ignore it
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Keeps a script's tests together, so that mostly one process loads it and trains its finished run."""
+    items.sort(key=lambda item: item.callspec.params.get("script", "") if hasattr(item, "callspec") else "")
 
 
 def pytest_collection_finish():

@@ -115,18 +115,26 @@ def test_a_stopped_sweep_saves_its_runs_and_resumes(number):
     assert read(folder / "config.json")["resume"] and read(folder / "result.json")["status"] == "finished"
 
 
-def test_smoke():
+@pytest.mark.slow
+def test_smoke_runs_every_script():
     code, out, _ = plainrl("smoke")
     assert code == 0 and out.count("finished") + out.count("solved") == len(all_scripts())
+
+
+def test_smoke_tells_a_sound_script_from_a_broken_one():
+    code, out, _ = plainrl("smoke", "vpg")
+    assert code == 0 and "finished" in out
     assert plainrl("smoke", edited_copy("vpg", "value_loss.backward()", "value_loss.backwards()")).code == 1
 
 
+@pytest.mark.slow
 def test_submitit_runs_a_sweep_and_reports_failures():
     code, out, _ = plainrl("run", "vpg", "ppo_continuous", "--env-id", "CartPole-v1", "--seeds", "1", "--out", "out",
                            "--slurm", "cluster=local", "--", *SHORT)
     assert code == 1 and "vpg/seed1: finished" in out and "needs Box actions" in out
 
 
+@pytest.mark.slow
 def test_a_preempted_job_resumes_from_its_checkpoint():
     (job,) = sweep([find_script("a2c")], [], range(1), {}, SLOW, Path("out"))
     (submission,) = slurm.submit([job], Path("submitit").resolve(), {"cluster": "local"})

@@ -8,10 +8,10 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from exemptions import IMITATORS, OWN_PROBLEM, PIXELS
+from exemptions import A3C, IMITATORS, OWN_PROBLEM, PIXELS
 from groups import CLIPPED, GAE
 from held import at_each_turn
-from kit import among, checkpoint, only, weights
+from kit import among, checkpoint, exempt, only, weights
 from torch.overrides import TorchFunctionMode
 
 from benchmarks.check.probe_envs import Absorb, Chain, Idle, Masked
@@ -145,6 +145,7 @@ def test_more_updates_make_no_more_waits_for_a_gpu(script):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("undrawn")
+@exempt(A3C)  # their loops run in other processes
 def test_the_loop_keeps_nothing_from_its_steps(script):
     """Counts Python's objects, tensors among them: a list that kept one for each step of the environments shows."""
     def look(held):
