@@ -1,6 +1,8 @@
 """Comparing what an experiment saw with the right answer, and with the answers of known faults."""
 
+import traceback
 from collections.abc import Sequence
+from types import ModuleType
 
 import numpy as np
 
@@ -11,9 +13,24 @@ class Diagnosis(Exception):
     pass
 
 
+class Unchecked(Exception):
+    """The script has changed so that a check does not apply. That is neither a pass nor a failure."""
+
+
+def located(error: Exception, script: ModuleType) -> str:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == script.__file__]
+    place = f" at line {frames[-1].lineno}, in {frames[-1].name}" if frames else ""
+    return f"{type(error).__name__}{place}: {error}"
+
+
 def show(values: Numbers) -> str:
     text = ", ".join(f"{round(float(value), 2) + 0.0:g}" for value in values)
     return text if len(values) == 1 else f"({text})"
+
+
+def either(*causes: str) -> str:
+    """For evidence that does not tell its causes apart."""
+    return "this fits several causes: " + "; or ".join(causes)
 
 
 def compare(name: str, seen: Numbers, expected: Numbers, tolerance: float, faults: dict[str, Numbers],
