@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from . import imitation_probes, probes, team_probes
+from . import imitation_probes, probes, team_probes, wiring
 from .subject import Subject
 
 
@@ -49,9 +49,22 @@ FROM_DEMONSTRATIONS = (
     Experiment(imitation_probes.learned_reward, lambda subject: hasattr(subject.module.Agent, "reward"), IMITATES),
 )
 BOOKKEEPING = Experiment(probes.bookkeeping, lambda subject: subject.has("num_envs"))
-EXPERIMENTS = (BOOKKEEPING, *FROM_REWARDS, *FROM_DEMONSTRATIONS)
+STEPS = (wiring.gradient_flow,)
+WIRING = (
+    Experiment(wiring.gradient_flow),
+    Experiment(wiring.fresh_gradients, needs=STEPS),
+    Experiment(wiring.target_updates, lambda subject: subject.off_policy, STEPS),
+    Experiment(wiring.old_policy, lambda subject: subject.has("clip_coef", "update_epochs"), STEPS),
+    # TRPO's bonus is in no loss that it calls `backward` on.
+    Experiment(wiring.entropy_sign, lambda subject: subject.has("ent_coef") and not subject.has("cg_iterations"),
+               STEPS),
+    Experiment(wiring.random_actions, lambda subject: subject.has("start_e", "end_e") and "discrete" in subject.kinds),
+    Experiment(wiring.action_noise, lambda subject: subject.has("exploration_noise") and "box" in subject.kinds),
+)
+EXPERIMENTS = (*WIRING, BOOKKEEPING, *FROM_REWARDS, *FROM_DEMONSTRATIONS)
 
 
 def experiments_for(subject: Subject) -> list[Experiment]:
     family = FROM_DEMONSTRATIONS if subject.imitates else FROM_REWARDS
-    return [experiment for experiment in (BOOKKEEPING, *family) if experiment.suits(subject)]
+    learning = () if subject.own_problem else (BOOKKEEPING, *family)
+    return [experiment for experiment in (*WIRING, *learning) if experiment.suits(subject)]

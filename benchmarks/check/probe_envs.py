@@ -154,6 +154,19 @@ class Arms(Probe):
         return 0, float(side(action)), True, False
 
 
+class Witness(Arms):
+    """Adds each action to the file `record`."""
+
+    def __init__(self, record: str, **options: Any) -> None:
+        super().__init__(**options)
+        self.record = Path(record)
+
+    def move(self, action: Any) -> Outcome:
+        with self.record.open("a") as file:
+            print(np.ravel(action)[0], file=file)
+        return super().move(action)
+
+
 class Idle(Probe):
     """Pays nothing for ever, whatever the three-dimensional action: all value is entropy."""
 

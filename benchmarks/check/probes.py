@@ -7,13 +7,14 @@ import numpy as np
 import torch
 
 from ..report.runs import read_scalars
-from .diagnosis import Diagnosis, compare, show
+from .diagnosis import Diagnosis, compare, either, show
 from .probe_envs import Absorb, Arms, Bandit, Chain, Cue, Detour, FarSign, Fork, Idle, Masked, NoisyContexts, Peak, side
 from .subject import Subject
 
 FLIPPED = "the policy seeks the worst action: the sign of the advantage, or of the policy loss, is flipped"
 BLIND = ("actions are not credited with their own rewards: look for a loss that broadcasts [batch] against "
          "[batch, 1], or a policy that takes no step")
+UNSETTLED = "the critic does not settle, as its steps are too large, too small or along old gradients"
 
 
 def bookkeeping(subject: Subject) -> str:
@@ -40,7 +41,8 @@ def discounting(subject: Subject) -> str:
         "the discount is applied twice": (0.656, 0.81, 1),
         "the critic learns nothing: its loss is unused, or its target is not the return": (0, 0, 0),
         "all states get one value: the value loss broadcasts [batch] against [batch, 1]": (0.833, 0.833, 0.833),
-    }, "the critic's target is not r + γ (1 - terminated) V(s')")
+    }, either(
+        "the critic's target is not r + γ (1 - terminated) V(s')", UNSETTLED, "`value` is not in the reward's units"))
 
 
 def time_limits(subject: Subject) -> str:
@@ -56,14 +58,14 @@ def time_limits(subject: Subject) -> str:
         "the target bootstraps from the next episode's first observation": (restarted - 1, restarted),
         "the target bootstraps from the observation before the step": (9 * (1 - p) / (1 - 0.9 * p), 10),
         "the script learns from the dummy step of next-step autoreset": (2.31, 2.56),
-    }, "at a time limit, the target is not r + γ V(the episode's last observation)")
+    }, either("at a time limit, the target is not r + γ V(the episode's last observation)", UNSETTLED))
 
 
 def fixed_targets(subject: Subject) -> str:
     trained = subject.train(Fork, 150, gae_lambda=0.0)
     return compare("V(G), V(Z)", [trained.value(0, 1), trained.value(0, 2)], (1, 0), 0.12, {
         "the gradient flows into the critic's own target: compute it under no_grad": (0.776, 0.224),
-    }, "the value of a last step is not its reward: see that no gradient flows into the target")
+    }, either("a gradient flows into the target", "the target of a last step is not its reward", UNSETTLED))
 
 
 def discrete_choice(subject: Subject) -> str:
@@ -106,7 +108,7 @@ def entropy_bonus(subject: Subject) -> str:
         "the log-probability is averaged over the action's dimensions, not summed": [0.62],
         "the entropy bonus is missing from the critic's target": [0],
         "the entropy bonus has the wrong sign in the critic's target": [-1.85],
-    }, "log π(a|s) is not the density of the squashed action")
+    }, either("log π(a|s) is not the density of the squashed action", "the actor does not seek entropy", UNSETTLED))
 
 
 def target_smoothing(subject: Subject) -> str:
@@ -114,7 +116,7 @@ def target_smoothing(subject: Subject) -> str:
     trained = subject.train(Peak, 400, {"actions": "box"}, policy_noise=0.2, noise_clip=0.5, exploration_noise=0.3)
     return compare("Q", [trained.value(0)], [-3.52], 1.5, {
         "the target action gets no noise, or noise that is not scaled to the action bounds": [0],
-    }, "the noise on the target action has the wrong size")
+    }, either("the noise on the target action has the wrong size", "the actor misses the peak", UNSETTLED))
 
 
 def trust_region(subject: Subject) -> str:

@@ -72,10 +72,14 @@ def write_demos(env: Probe, expert: Expert, file: Path) -> None:
 
 class Subject:
     def __init__(self, script: Path, workspace: Path, seed: int = 1) -> None:
-        self.module, self.workspace, self.seed = load_script(script), workspace, seed
+        self.path, self.module, self.workspace, self.seed = script, load_script(script), workspace, seed
         self.flags = default_flags(self.module)
         self.off_policy, self.imitates, self.pixels = map(self.has, ("learning_starts", "demos", "frame_size"))
         self.team = hasattr(self.module, "Team")
+
+    @property
+    def own_problem(self) -> bool:
+        return not self.has("env_id", "env_kwargs")
 
     def has(self, *flags: str) -> bool:
         return all(flag in self.flags for flag in flags)
@@ -86,13 +90,16 @@ class Subject:
         wanted["lstm_size"] = 32 if self.flags.get("lstm_size") else 0  # where it is optional, only on request
         return learning_settings(self.flags, **wanted | {"seed": self.seed} | wishes)
 
-    def run(self, env_id: str, options: dict[str, Any], updates: int, **wishes: Any) -> tuple[Any, dict, Path]:
-        """Trains for some rollouts, or four times as many replay updates, and loads the agent from its files."""
+    def run(self, env_id: str | None, options: dict[str, Any], updates: int, **wishes: Any) -> tuple[Any, dict, Path]:
+        """Trains for some rollouts, or four times as many replay updates, and loads the agent from its files.
+
+        With no `env_id`, it trains on the script's own problem.
+        """
         settings, folder = self.settings(**wishes), Path(tempfile.mkdtemp(dir=self.workspace))
         rollout = (settings.get("num_envs") or settings.get("batch_size", 1)) * settings.get("num_steps", 1)
         steps = settings["learning_starts"] + 4 * updates * rollout if self.off_policy else updates * rollout
-        args = self.module.Args(env_id=env_id, env_kwargs=options, run_dir=str(folder),
-                                **settings | {"total_timesteps": steps})
+        task = {"env_id": env_id, "env_kwargs": options} if env_id else {}
+        args = self.module.Args(run_dir=str(folder), **task | settings | {"total_timesteps": steps})
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             result = self.module.train(args)
         return self.module.load_agent(folder), result, folder
@@ -124,7 +131,7 @@ class Subject:
 
     @cached_property
     def kinds(self) -> list[str]:
-        return [kind for kind in ("discrete", "box") if self.accepts(kind)]
+        return [] if self.own_problem else [kind for kind in ("discrete", "box") if self.accepts(kind)]
 
     @property
     def takes_masks(self) -> bool:

@@ -1,0 +1,142 @@
+"""Watching the backward passes and the optimisers of a tiny run, without changing what they do."""
+
+import contextlib
+import inspect
+import math
+import multiprocessing
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+
+@dataclass
+class History:
+    """What became of one parameter."""
+
+    first: Tensor
+    latest: Tensor
+    reached: bool = False  # a backward pass gave it a gradient
+    pushed: bool = False  # that was not zero
+    stepped: bool = False
+    spent: bool = False  # a step has used the gradient that it holds
+    mixed: bool = False  # and a later one was added to that
+    stale: bool = False  # and the sum was used too
+
+
+def leaves(losses: Any) -> set[Tensor]:
+    """The parameters that one loss or several depend on."""
+    found, seen = set[Tensor](), set[Any]()
+    nodes: list[Any] = [loss.grad_fn for loss in ([losses] if isinstance(losses, Tensor) else losses)]
+    while nodes:
+        if (node := nodes.pop()) is not None and node not in seen:
+            seen.add(node)
+            nodes += [parent for parent, _ in node.next_functions]
+            if isinstance(getattr(node, "variable", None), nn.Parameter):
+                found.add(node.variable)
+    return found
+
+
+@dataclass
+class Watch:
+    script: ModuleType
+    histories: dict[Tensor, History] = field(default_factory=dict)
+    names: dict[Tensor, str] = field(default_factory=dict)
+    optimized: set[Tensor] = field(default_factory=set)
+    losses: list[float] = field(default_factory=list)
+    gradients: list[float] = field(default_factory=list)  # the squared length of each loss's
+    log_ratios: list[float] = field(default_factory=list)  # the largest of each minibatch
+
+    def history(self, parameter: Tensor) -> History:
+        if parameter not in self.histories:
+            self.histories[parameter] = History(parameter.detach().clone(), parameter.detach().clone())
+        return self.histories[parameter]
+
+    def moved(self, parameter: Tensor) -> bool:
+        return not torch.equal(parameter, self.history(parameter).first)
+
+    def learn_names(self) -> None:
+        """From the variables of the script's functions that are running, so that a finding uses the user's words."""
+        frame = inspect.currentframe()
+        while frame := frame and frame.f_back:
+            if frame.f_globals is vars(self.script):
+                for variable, value in frame.f_locals.items():
+                    if isinstance(value, nn.Module):
+                        self.names |= {parameter: name for name, parameter in value.named_parameters(variable)}
+                    elif isinstance(value, nn.Parameter):
+                        self.names.setdefault(value, variable)
+
+    def note_steps(self) -> None:
+        """By the weights themselves, since not every step is a torch optimiser's."""
+        for parameter, history in self.histories.items():
+            if not torch.equal(parameter, history.latest):
+                history.latest = parameter.detach().clone()
+                history.stepped, history.spent, history.stale = True, True, history.stale or history.mixed
+            if parameter.grad is None or not parameter.grad.any():
+                history.spent = history.mixed = False
+
+    def backward(self, backward: Any, losses: Any, *more: Any, **options: Any) -> None:
+        self.learn_names()
+        for parameter in self.names:
+            self.history(parameter)
+        self.note_steps()
+        before = {parameter: None if parameter.grad is None else parameter.grad.clone() for parameter in leaves(losses)}
+        self.losses.append(losses.sum().item() if isinstance(losses, Tensor) else sum(x.sum().item() for x in losses))
+        backward(losses, *more, **options)
+        self.gradients.append(math.fsum(x.grad.square().sum().item() for x in before if x.grad is not None))
+        for parameter, old in before.items():
+            if (new := parameter.grad) is not None:
+                history = self.history(parameter)
+                history.reached, history.pushed = True, history.pushed or bool(new.any())
+                history.mixed |= history.spent and old is not None and not torch.equal(old, new)
+
+    def before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        """A gradient may be too small to move a weight, and that is still a step."""
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                if parameter.grad is not None and parameter.grad.any() and group.get("lr", 1):
+                    self.history(parameter).stepped = True
+
+    @contextlib.contextmanager
+    def hooks(self) -> Iterator[None]:
+        backward, add_group = torch.autograd.backward, torch.optim.Optimizer.add_param_group
+
+        def add_watched_group(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> None:
+            add_group(optimizer, group)
+            self.optimized.update(optimizer.param_groups[-1]["params"])
+
+        with (mock.patch.object(torch.autograd, "backward", lambda *a, **k: self.backward(backward, *a, **k)),
+              mock.patch.object(torch.optim.Optimizer, "add_param_group", add_watched_group),
+              register_optimizer_step_pre_hook(self.before_step), self.ratios(), inline_workers(self.script)):
+            yield
+        self.note_steps()
+
+    def ratios(self) -> contextlib.AbstractContextManager:
+        loss = getattr(self.script, "clipped_surrogate_loss", None)
+        if loss is None or "log_ratio" not in (signature := inspect.signature(loss)).parameters:
+            return contextlib.nullcontext()
+
+        def watched(*inputs: Any, **named: Any) -> Any:
+            self.log_ratios.append(signature.bind(*inputs, **named).arguments["log_ratio"].abs().max().item())
+            return loss(*inputs, **named)
+
+        return mock.patch.object(self.script, "clipped_surrogate_loss", watched)
+
+
+def inline_workers(script: ModuleType) -> contextlib.AbstractContextManager:
+    """A3C learns in processes, out of the hooks' reach. Here its one worker runs to its end when it is started."""
+    def process(target: Any, args: tuple[str, dict[str, Any], str]) -> mock.Mock:
+        def start() -> None:
+            with script.Worker(*args[1]["JOB"]) as worker:
+                script.learn(worker)
+
+        return mock.Mock(start=start, is_alive=lambda: False, exitcode=script.BUDGET_SPENT)
+
+    if not hasattr(script, "Worker"):
+        return contextlib.nullcontext()
+    return mock.patch.object(multiprocessing.get_context(script.START_METHOD), "Process", process)
