@@ -55,6 +55,8 @@ class StandIn:
         vars(self).update(attributes, _text=text, _call=call)
 
     def __call__(self, *inputs: Any) -> Any:
+        if self._call is None:
+            raise Unchecked("it calls an argument, which the known answer does not provide for")
         return self._call(*inputs)
 
     def __getattr__(self, name: str) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import math
 import multiprocessing
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -62,14 +63,14 @@ class Watch:
 
     def learn_names(self) -> None:
         """From the variables of the script's functions that are running, so that a finding uses the user's words."""
-        frame = inspect.currentframe()
-        while frame := frame and frame.f_back:
-            if frame.f_globals is vars(self.script):
-                for variable, value in frame.f_locals.items():
-                    if isinstance(value, nn.Module):
-                        self.names |= {parameter: name for name, parameter in value.named_parameters(variable)}
-                    elif isinstance(value, nn.Parameter):
-                        self.names.setdefault(value, variable)
+        stack = traceback.walk_stack(inspect.currentframe())
+        frames = [frame for frame, _ in stack if frame.f_globals is vars(self.script)]
+        for frame in reversed(frames):  # the first name stays: `agent.critic`, not a loop's `network`
+            for variable, value in frame.f_locals.items():
+                named = dict(value.named_parameters(variable)) if isinstance(value, nn.Module) else {variable: value}
+                for name, parameter in named.items():
+                    if isinstance(parameter, nn.Parameter):
+                        self.names.setdefault(parameter, name)
 
     def note_steps(self) -> None:
         """By the weights themselves, since not every step is a torch optimiser's."""

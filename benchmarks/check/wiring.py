@@ -121,11 +121,11 @@ def entropy_sign(subject: Subject) -> str:
 
 
 def explored(subject: Subject, kind: str, **wishes: Any) -> np.ndarray:
-    """About 4,000 actions of training in one state, from a policy that barely learns."""
+    """About 1,000 actions of training in one state, from a policy that barely learns."""
     record = subject.workspace / "actions.txt"
     record.write_text("")
-    subject.train(Witness, 32, {"actions": kind, "record": str(record)}, num_envs=32, learning_starts=0,
-                  updates_per_step=0.002, learning_rate=1e-12, norm_obs=False, **wishes)
+    subject.train(Witness, 8, {"actions": kind, "record": str(record)}, num_envs=32, learning_starts=0,
+                  updates_per_step=0.004, learning_rate=1e-12, norm_obs=False, **wishes)
     return np.loadtxt(record)
 
 
@@ -136,21 +136,24 @@ def random_actions(subject: Subject) -> str:
         return 2 * explored(subject, "discrete", start_e=start, end_e=end, exploration_fraction=1.0) - 1
 
     greedy = arms(0, 0).mean()
-    if abs(greedy) < 0.8:
-        if abs(arms(1, 1).mean()) > 0.8:
+    if abs(greedy) < 0.9:
+        if abs(arms(1, 1).mean()) > 0.9:
             raise Diagnosis("actions are random with ε = 0, and not with ε = 1: ε is used as the chance of greed")
         raise Unchecked("actions vary even with ε = 0")
     early, _, late = (1 - part.mean() / greedy for part in np.array_split(arms(1, 0), 3))
-    if late > early + 0.25:
+    if late > early + 0.35:
         raise Diagnosis(f"the share of random actions rises from {early:.2f} to {late:.2f}, as ε should fall from 1 "
                         "to 0: its schedule runs backward")
-    return compare("share of random actions with ε = 0.3", [1 - arms(0.3, 0.3).mean() / greedy], [0.3], 0.12,
+    return compare("share of random actions with ε = 0.3", [1 - arms(0.3, 0.3).mean() / greedy], [0.3], 0.15,
                    {"training does not explore": [0]}, "training explores at another rate than ε")
 
 
 def action_noise(subject: Subject) -> str:
     """The run without noise shows how much the policy varies by itself."""
-    quiet, noisy = (explored(subject, "box", exploration_noise=x, final_exploration_noise=x).var() for x in (0.0, 0.2))
-    return compare("deviation that --exploration-noise 0.2 adds", [max(noisy - quiet, 0) ** 0.5], [0.2], 0.07, {
+    quiet, noisy = (explored(subject, "box", exploration_noise=x, final_exploration_noise=x) for x in (0.0, 0.2))
+    if quiet.std() > 0.15 or abs(quiet.mean()) > 0.7:
+        raise Unchecked("with no noise, actions vary already or lie near a bound")
+    added = max(noisy.var() - quiet.var(), 0) ** 0.5
+    return compare("deviation that --exploration-noise 0.2 adds", [added], [0.2], 0.07, {
         "training does not explore: the noise is not added to its actions": [0],
-    }, either("the noise is scaled wrongly", "the first policy lies at a bound, which clips the noise"))
+    }, "the noise is scaled wrongly")

@@ -17,8 +17,8 @@ def class_probabilities(f: Function) -> None:
 
 @answer("logits")
 def likeliest_outcome(f: Function) -> None:
-    # Two moves of 0.3 that build one graph beat 0.35. Two of 0.2 do not beat 0.55.
-    f([[log(p) for p in row] for row in ([0.35, 0.3, 0.3, 0.05], [0.05, 0.2, 0.2, 0.55])]).gives([1, 3])
+    # Two moves of 0.3 that build one graph beat 0.35. Two of 0.2 do not beat 0.5.
+    f([[log(p) for p in row] for row in ([0.35, 0.3, 0.3, 0.05], [0.1, 0.2, 0.2, 0.5])]).gives([1, 3])
 
 
 @answer("seed, count")

@@ -20,6 +20,7 @@ def example_f1(f: Function) -> None:
 def ndcg(f: Function) -> None:
     f(columns([0.0, 1, 1], [1, 0, 0], [0, 0, 0]), [[1.0, 1, 1], [0, 1, 0], [0, 0, 0]], 2).gives(
         columns([0, SECOND / (1 + SECOND), SECOND / (1 + SECOND)], [1, 1, 1], [0, 0, 0]))
+    f(columns([1.0]), [[1.0, 0, 1]], 5).gives([[1 / (1 + SECOND)]])
 
 
 @answer("sequence, stop")
@@ -42,6 +43,7 @@ def step_rewards(f: Function) -> None:
 @answer("true, place")
 def ordered_labels(f: Function) -> None:
     f([[1.0, 1, 1], [0, 1, 0]], [-5.0, -9, -2]).gives(columns([1, 0, 2, 3], [1, 3, 3, 3]))
+    f([[0.0, 1, 0]], [1.0, 2, 3]).gives(columns([1, 3]))
 
 
 @answer("sequence, stop")
@@ -92,6 +94,9 @@ def sampled_sequence_losses(f: Function) -> None:
                 "entropy": 2 * (log(8) - 2 / 8 * log(2) - 5 / 8 * log(5)), "sampled_score": 2 / 3})
     call.has("gradient of both losses by V", lambda terms: torch.autograd.grad(
         terms["policy_loss"] + terms["value_loss"], values)[0], columns([-2 * first, 4, 0]))
+    # Two sequences run out without a STOP, so nothing follows their reward of 2/3.
+    batch = StandIn("labels [[1, 1], [1, 1]]", features=torch.zeros(2, 1), labels=torch.ones(2, 2))
+    f(model(columns([0], [1]), columns([1.0], [2])), batch, f.flags(reward="f1")).gives({"value_loss": (1 + 16) / 18})
 
 
 @answer("args, progress")

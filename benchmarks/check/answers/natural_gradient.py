@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from math import log
-from unittest import mock
 
 import torch
 from torch import Tensor, nn, tensor
@@ -35,14 +34,14 @@ def kl_from_present(f: Function) -> None:
         return measure
 
     logits, obs = nn.Parameter(tensor([0, log(3)])), torch.zeros(3, 2)
-    softmax = mock.Mock(f.sibling("CategoricalPolicy"), name="logits [0, log 3]")
-    softmax.logits = lambda obs: obs + logits
+    categorical = type("Categorical", (StandIn,), {"__class__": f.sibling("CategoricalPolicy")})  # for isinstance
+    softmax = categorical("logits [0, log 3]", logits=lambda obs: obs + logits)
     f(softmax, obs).has("KL once the logits are [log 4, 0]", after(logits, [log(4), 0]), KL_OF_SOFTMAXES).has(
         "its gradient", lambda kl: torch.autograd.grad(kl(), logits)[0], [0.55, -0.55])
     mean, log_std = nn.Parameter(torch.zeros(2)), nn.Parameter(torch.zeros(2))
     call = f(StandIn("N(0, I)", mean=lambda obs: obs + mean, log_std=log_std), obs)
     call.has("KL once μ = [3, 0]", after(mean, [3.0, 0]), 4.5)
-    call.has("its gradient", lambda kl: torch.autograd.grad(kl(), mean)[0], [3, 0])
+    call.has("its gradient", lambda kl: torch.autograd.grad(kl(), [mean, log_std]), [[3, 0], [-9, 0]])
     call.has("KL once μ = [3, 0] and σ = [2, 1]", after(log_std, [log(2), 0]), log(2) + 10 / 8 - 0.5)
 
 
@@ -65,6 +64,7 @@ def conjugate_gradient(f: Function) -> None:
     matrix = tensor([[4.0, 1, 0], [1, 3, 1], [0, 1, 2]])
     product = StandIn(f"v ↦ {matrix.tolist()} v", lambda v: matrix @ v)
     f(product, [2.0, -2, 4], 3).gives([1, -2, 3])
+    f(product, [2e-7, -2e-7, 4e-7], 3).gives([1e-7, -2e-7, 3e-7], 1e-10)  # a small gradient is no reason to stop
     f(product, [2.0, -2, 4], 1).gives([4 / 3, -4 / 3, 8 / 3])  # b bᵀb / bᵀMb, and M b = (6, 0, 6)
     f(product, [0.0, 0, 0], 3).gives([0, 0, 0])
 
@@ -74,12 +74,12 @@ def line_search(f: Function) -> None:
     def takes(fraction: float, peak: float, max_kl: float) -> None:
         x = nn.Parameter(torch.ones(1))
         surrogate = StandIn(f"-(θ - {peak})²", lambda: -(x - peak) ** 2)
-        f((x,), [1.0], surrogate, StandIn("(θ - 1)²", lambda: (x - 1) ** 2), max_kl, 10).gives(fraction).has(
-            "θ", lambda _: x, [1 + fraction])
+        f((x,), [2.0], surrogate, StandIn("(θ - 1)²", lambda: (x - 1) ** 2), max_kl, 10).gives(fraction).has(
+            "θ", lambda _: x, [1 + 2 * fraction])
 
-    takes(1, peak=3, max_kl=9)
-    takes(0.64, peak=3, max_kl=0.5)
-    takes(0.512, peak=1.3, max_kl=9)
+    takes(1, peak=5, max_kl=9)
+    takes(0.64, peak=5, max_kl=2)
+    takes(0.512, peak=1.6, max_kl=9)
     takes(0, peak=0, max_kl=9)
 
 

@@ -10,10 +10,10 @@ from .registry import CHANCE, answer, frequencies, repeated
 
 @answer("frames, size")
 def screen_tensor(f: Function) -> None:
-    frames = torch.zeros(1, 6, 6, 2, dtype=torch.uint8)
+    frames = torch.zeros(1, 6, 6, 4, dtype=torch.uint8)
     frames[0, :3, :, 1], frames[0, 4, 1, 0] = 255, 153  # the top half of one channel, and one dot of the other
     for layout in (frames, frames.movedim(-1, 1)):
-        f(layout, 2).gives([[0, 0, 0.6 / 9, 0, 1, 1, 0, 0]])
+        f(layout, 2).gives([[0, 0, 0.6 / 9, 0, 1, 1, 0, 0, *[0] * 8]])
 
 
 @answer("args, index")
@@ -33,7 +33,7 @@ def view_side(f: Function) -> None:
 @answer("planes")
 def centred_on_head(f: Function) -> None:
     planes = torch.zeros(1, 4, 3, 3)
-    planes[0, 1, 0, 2] = planes[0, 0, 2, 1] = 1  # the head, which goes to (3, 3), and the apple
-    board = [[1, row, column] for row in (3, 4, 5) for column in (1, 2, 3)]
-    f(planes).has("lit (plane, row, column)", lambda view: view.view(4, 7, 7).nonzero(), [[0, 5, 2], *board]).has(
-        "squares lit in the input afterwards", lambda _: planes.sum(), 2)
+    planes[0, 1, 1, 2] = planes[0, 0, 2, 1] = 1  # the head, which goes to (3, 3), and the apple
+    board = [[1, row, column] for row in (2, 3, 4) for column in (1, 2, 3)]
+    f(planes).has("lit (plane, row, column)", lambda view: view.view(4, 7, 7).nonzero(), [[0, 4, 2], *board]).has(
+        "sum", torch.sum, 10).has("sum of the input afterwards", lambda _: planes.sum(), 2)

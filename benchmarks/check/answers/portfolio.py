@@ -47,10 +47,10 @@ def synthetic_prices(f: Function) -> None:
 
 @answer("args")
 def split_days(f: Function) -> None:
-    # The first window is full on day 2, and day 102 has no next day to pay it.
-    args = f.flags(window=3, validation_fraction=0.1, test_fraction=0.2)
-    vars(args)["prices"] = StandIn("103 days", closes=np.ones((103, 2)))
-    f(args).has("split of 103 days", lambda days: days, [range(2, 72), range(72, 82), range(82, 102)])
+    # The first window is full on day 20, and day 120 has no next day to pay it.
+    args = f.flags(window=21, validation_fraction=0.1, test_fraction=0.2)
+    vars(args)["prices"] = StandIn("121 days", closes=np.ones((121, 2)))
+    f(args).has("split of 121 days", lambda days: days, [range(20, 90), range(90, 100), range(100, 120)])
 
 
 @answer("obs, assets")
@@ -58,3 +58,4 @@ def asset_features(f: Function) -> None:
     # The log returns are (1, -1) and (3, 5), whose root mean square is 3. The weights of cash and the assets follow.
     obs = [*tensor([0.0, 1, 0, -4, -1, 4]).exp().tolist(), 0.5, 0.2, 0.3]
     f([obs], 2).gives([[[1 / 3, -1 / 3, 0.2], [1, 5 / 3, 0.3]]])
+    f([[1, 1, 0.4, 0.6]], 1).gives([[[0, 0.6]]])  # prices that stand still
