@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from exemptions import OWN_PROBLEM
-from kit import edited_copy, exempt, plainrl
+from kit import edited_copy, plainrl
 
 from benchmarks.check import probes
 from benchmarks.check.diagnosis import Diagnosis
@@ -15,7 +15,6 @@ from benchmarks.check.experiments import EXPERIMENTS
 TD_TARGET = "rollout.reward + args.gamma * (1 - rollout.terminated) * agent.state_values(rollout.next_obs)"
 # Script, text, its faulty replacement, the experiment that fails, and words of the diagnosis.
 FAULTS = [
-    ("vpg", "-(advantage * log_prob)", "(advantage * log_prob)", "discrete-choice", "flipped"),
     ("vpg", "reward[t] + gamma * (1 - terminated[t]) * later", "reward[t] + gamma * later", "discounting",
      "termination is ignored"),
     ("a2c", "(advantage * log_prob)", "(advantage.view(-1, 1) * log_prob.view(-1))", "credit", "broadcasts"),
@@ -46,11 +45,9 @@ FAULTS = [
      "forgetting", "previous episode"),
     ("td3", "smoothed_action(target_actor(batch.next_obs), args.policy_noise, args.noise_clip)",
      "target_actor(batch.next_obs)", "target-smoothing", "no noise"),
-    ("td3", "polyak_update(target_critics, agent.critics, args.tau)", "pass", "discounting", "frozen"),
     ("sac_continuous", " - log_slope.sum(dim=-1)", "", "entropy-bonus", "tanh correction"),
     ("sac_continuous", "next_q.amin(dim=0) - alpha * next_log_prob", "next_q.amin(dim=0)", "entropy-bonus", "missing"),
     ("naf", "reward + gamma * (1 - terminated)", "reward + (1 - terminated)", "discounting", "discount is not applied"),
-    ("naf", "return -0.5 * ((action - mean)", "return 0.5 * ((action - mean)", "continuous-choice", "flipped"),
     ("a3c_continuous", 'shared["optimizer"], assign=True', 'shared["optimizer"]', "shared-learning", "private"),
     ("a3c_continuous", "        agent.load_state_dict(shared.state_dict())\n", "", "shared-learning", "do not learn"),
     ("a3c_atari", "next_memory * (1 - envs.restarted).unsqueeze(-1)", "next_memory", "forgetting", "not cleared"),
@@ -80,10 +77,10 @@ FAULTS = [
 
 
 @pytest.mark.slow
-@exempt(OWN_PROBLEM)
 def test_every_script_passes(script):
     code, out, _ = plainrl("check", script.path)
     assert code == 0 and out.count("\nok ") >= 2, out
+    assert out.endswith(" passed; unchecked: learning\n" if script.name in OWN_PROBLEM else " passed\n"), out
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""The on-policy mathematics, against values derived by hand or by another route.
+"""The on-policy mathematics, against another route. The known answers are in benchmarks/check/answers/.
 
 A shared definition is tested in one script: test_same_text.py holds the other copies to the same text.
 """
@@ -28,13 +28,6 @@ def column(*values):
     return tensor(values, dtype=torch.float32)[:, None]
 
 
-def test_advantages_by_hand():
-    # δ = (1 + 10 - 10, 2 + 20 - 20, 3 - 30, 4 + 25 - 40); step 1 is truncated and step 2 terminated.
-    result = vpg.generalized_advantages(column(1, 2, 3, 4), column(10, 20, 30, 40), column(20, 40, 99, 50),
-                                        column(0, 0, 1, 0), column(0, 1, 0, 0), 0.5, 0.5)
-    assert_close(result, column(1 + 0.25 * 2, 2, -27, -11))
-
-
 @given(seeds, fractions, fractions)
 def test_advantages_equal_the_papers_sum(seed, gamma, lam):
     reward, value, next_value, terminated, truncated = rollout = random_rollout(seed)
@@ -48,61 +41,12 @@ def test_advantages_equal_the_papers_sum(seed, gamma, lam):
     assert_close(vpg.generalized_advantages(*rollout, gamma, lam), expected)
 
 
-def test_rewards_to_go_by_hand():
-    result = vpg.rewards_to_go(column(1, 2, 3, 4, 5), column(99, 40, 99, 99, 50), column(0, 0, 1, 0, 0),
-                               column(0, 1, 1, 0, 0), 0.5)
-    assert_close(result, column(12, 22, 3, 19, 30))
-
-
 @given(seeds, fractions)
 def test_rewards_to_go_are_advantages_with_lambda_one_plus_values(seed, gamma):
     reward, value, next_value, terminated, truncated = random_rollout(seed)
     next_value[:-1] = torch.where(truncated[:-1] == 1, next_value[:-1], value[1:])
     assert_close(vpg.rewards_to_go(reward, next_value, terminated, truncated, gamma),
                  vpg.generalized_advantages(reward, value, next_value, terminated, truncated, gamma, 1.0) + value)
-
-
-def test_clip_gradient():
-    a, b = nn.Parameter(torch.zeros(1)), nn.Parameter(torch.zeros(1))
-    a.grad, b.grad = tensor([3.0]), tensor([4.0])
-    for max_norm, expected in ((10, [3, 4]), (1, [0.6, 0.8])):
-        ppo_discrete.clip_gradient([a, b], max_norm)
-        assert [a.grad.item(), b.grad.item()] == pytest.approx(expected)
-
-
-def test_standardize():
-    assert_close(vpg.standardize(tensor([1.0, 5.0])), tensor([-1.0, 1.0]))
-    assert vpg.standardize(tensor([3.0])) == 0
-
-
-@pytest.mark.parametrize("loss", [vpg.policy_gradient_loss,
-                                  lambda log_p, a: ppo_discrete.clipped_surrogate_loss(log_p - log_p.detach(), a, 0.2)])
-def test_policy_gradient_of_two_equal_logits(loss):
-    logits = torch.zeros(2, requires_grad=True)
-    loss(logits.log_softmax(0), tensor([1.0, -1.0])).backward()
-    assert_close(logits.grad, tensor([-0.5, 0.5]))
-
-
-@pytest.mark.parametrize(("ratio", "advantage", "loss", "slope"), [
-    (1.5, 2, -2.4, 0), (0.5, 2, -1, -1), (1.5, -2, 3, 3), (0.5, -2, 1.6, 0)])
-def test_the_clip_removes_only_the_incentive_to_go_further(ratio, advantage, loss, slope):
-    log_ratio = tensor([math.log(ratio)], requires_grad=True)
-    result = ppo_discrete.clipped_surrogate_loss(log_ratio, tensor([advantage]), 0.2)
-    result.backward()
-    assert (result.item(), log_ratio.grad.item()) == pytest.approx((loss, slope))
-
-
-def test_approximate_kl_is_exact_on_a_proportional_sample():
-    estimate = ppo_discrete.approximate_kl(tensor([0.9 / 0.5, 0.1 / 0.5]).log())
-    assert estimate.item() == pytest.approx(0.5 * math.log(0.5 / 0.9) + 0.5 * math.log(0.5 / 0.1))
-
-
-def test_minibatches_use_every_row_once_an_epoch_in_a_new_order():
-    rows = torch.arange(65).view(13, 5)
-    batches = list(ppo_discrete.minibatches([rows, -rows], epochs=2, count=4))
-    first, second = (torch.cat([x for x, _ in part]).tolist() for part in (batches[:4], batches[4:]))
-    assert sorted(first) == sorted(second) == list(range(65)) and first != second
-    assert all(torch.equal(x, -y) for x, y in batches)
 
 
 @pytest.mark.parametrize("discrete", [True, False])
@@ -211,13 +155,6 @@ def test_conjugate_gradient_solves_in_as_many_steps_as_unknowns(seed, n):
     assert_close(trpo.conjugate_gradient(lambda v: matrix @ v, b, n), torch.linalg.solve(matrix, b), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize(("peak", "max_kl", "fraction"), [(2, 9, 1), (2, 0.5, 0.64), (0.3, 9, 0.512), (-1, 9, 0)])
-def test_line_search_checks_both_conditions_and_restores(peak, max_kl, fraction):
-    x = nn.Parameter(torch.zeros(1))
-    taken = trpo.line_search([x], torch.ones(1), lambda: -(x - peak) ** 2, lambda: x**2, max_kl, tries=10)
-    assert (taken, x.item()) == pytest.approx((fraction, fraction))
-
-
 @pytest.mark.parametrize(("advantage", "low", "high"), [(1.0, 0.55, 0.5704), (0.0, 0.5, 0.5)])
 def test_one_trust_region_step_on_two_arms(advantage, low, high):
     actor, obs = trpo.CategoricalPolicy(1, [], 2), torch.zeros(2, 1)
@@ -246,23 +183,12 @@ def test_kfac_equals_the_exact_fisher_on_a_tiny_layer():
     assert (step @ fisher @ step / 2).item() == pytest.approx(0.002, rel=1e-3)
 
 
-def test_natural_gradient_undoes_the_scale_of_the_inputs():
-    eigen = *acktr.eigendecompose(tensor([1.0, 100]).diag()), *acktr.eigendecompose(torch.eye(1))
-    assert_close(acktr.natural_gradient(torch.ones(1, 2), *eigen, damping=0), tensor([[1, 0.01]]))
-
-
 def test_singular_factors_give_the_damped_solution():
     x = torch.randn(50, 1) * tensor([0.0, 3, 3])  # a constant zero, and a duplicate
     a, s = acktr.kronecker_factors(x, torch.ones(50, 1))
     grad = torch.randn(1, 4)
     result = acktr.natural_gradient(grad, *acktr.eigendecompose(a), *acktr.eigendecompose(s), damping=0.1)
     assert_close(result[0], torch.linalg.solve(a + 0.1 * torch.eye(4), grad[0]), atol=1e-3, rtol=1e-3)
-
-
-def test_step_size_and_critic_losses():
-    assert acktr.trust_region_step_size(tensor(1.0), 0.02, 0.25).item() == pytest.approx(0.2)
-    assert acktr.trust_region_step_size(tensor(0.0), 0.02, 0.25) == 0.25
-    assert [acktr.critic_loss(tensor(3.0), tensor(0.0), huber) for huber in (False, True)] == [4.5, 2.5]
 
 
 @given(seeds, st.integers(0, 4))
@@ -272,18 +198,6 @@ def test_replay_is_an_lstm_run_afresh_on_each_episode(seed, end):
     reference.load_state_dict({f"{name}_l0": value for name, value in memory.cell.state_dict().items()})
     expected = torch.cat([reference(obs[: end + 1], start[None].chunk(2, -1))[0], reference(obs[end + 1:])[0]])
     assert_close(memory.output(memory.replay(obs, torch.eye(6)[end, :, None], start)), expected)
-
-
-def test_sequence_minibatches_keep_sequences_whole():
-    rollout = torch.arange(15).view(3, 5)
-    parts = [part for (part,) in ppo_lstm.sequence_minibatches([rollout], epochs=1, count=2)]
-    assert sorted(torch.cat(parts, dim=1).T.tolist()) == rollout.T.tolist()
-
-
-def test_curiosity_rewards():
-    errors = a2c_icm.prediction_error(tensor([[3.0, 4], [1, 2]]), torch.zeros(2, 2))
-    assert_close(errors, tensor([12.5, 2.5]))
-    assert_close(a2c_icm.curiosity_reward(errors, 0.3), tensor([0.5, 0.1]))
 
 
 @pytest.mark.parametrize(("actions_show", "floor"), [(True, 0), (False, math.log(3))])

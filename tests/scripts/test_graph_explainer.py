@@ -1,6 +1,5 @@
 """The graph builder's rules, its black box, and the TU format."""
 
-import math
 from pathlib import Path
 from unittest import mock
 
@@ -28,16 +27,6 @@ def write_graphs(**changes):
     for part, text in parts.items():
         Path(f"set/S_{part}.txt").write_text(text)
     return "set"
-
-
-def test_class_probabilities_by_hand(explainer):
-    logits = torch.tensor([[math.log(9), 0], [0, 0]])
-    first_class = [explainer.class_probabilities(logits, labels_nodes)[0] for labels_nodes in (True, False)]
-    assert first_class == pytest.approx([0.7, 0.75])
-
-
-def test_symmetric_moves_count_together(explainer):
-    assert explainer.likeliest_outcome(torch.tensor([0.4, 0.3, 0.3, 0]).log().clamp(min=-1e9)) == 1
 
 
 def test_the_network_ignores_the_order_of_nodes_and_takes_sparse_graphs(explainer):

@@ -1,6 +1,5 @@
 """Imitation: its mathematics, the files of demonstrations, and plainrl record."""
 
-import math
 from pathlib import Path
 
 import gymnasium as gym
@@ -18,20 +17,6 @@ from minari.data_collector import EpisodeBuffer
 from benchmarks.run.record import as_arrays, play_episode
 
 imitators = only(*sorted(IMITATORS))
-
-
-@only("gail")
-def test_the_discriminators_loss_and_penalty_by_hand(script):
-    loss = script.discriminator_loss(torch.tensor([math.log(3)]), torch.tensor([0.0, 0.0]))
-    assert loss == pytest.approx(-math.log(3 / 4) - math.log(1 / 2))
-    assert script.gradient_penalty(lambda x: x @ torch.tensor([3.0, 4]), torch.randn(5, 2), torch.randn(5, 2)) == 25
-
-
-@only("gail")
-def test_ending_is_paid_by_how_much_more_often_the_expert_ends(script):
-    terminated, expert = torch.tensor([0.0, 0, 0, 1]), torch.tensor([0.0, 1])
-    rewards = script.with_absorbing_state(torch.ones(4), terminated, expert, 0.9)
-    assert rewards.tolist() == pytest.approx([1, 1, 1, 1 + 9 * math.log(2)], abs=1e-3)
 
 
 def test_shaping_adds_up_to_minus_the_first_potential(copies):

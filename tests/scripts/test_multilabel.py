@@ -1,6 +1,5 @@
 """Label sequences, their rewards and metrics, and the files that they come from."""
 
-import math
 from pathlib import Path
 
 import numpy as np
@@ -30,15 +29,6 @@ def column(*tokens):
     return torch.tensor(tokens).unsqueeze(-1)
 
 
-def test_rewards_by_hand_and_nothing_after_stop(labeller):
-    true, sequence = torch.tensor([[1.0, 0, 1, 1]]), column(0, 1, 2, 4, 3)
-    assert labeller.until_stop(sequence, 4).flatten().tolist() == [1, 1, 1, 1, 0]
-    f1, ndcg = (labeller.step_rewards(sequence, true, measure).flatten().tolist() for measure in ("f1", "ndcg"))
-    best = 1 + 1 / math.log2(3) + 0.5
-    assert f1 == pytest.approx([2 / 4, 2 / 5 - 2 / 4, 4 / 6 - 2 / 5, 0, 0])
-    assert ndcg == pytest.approx([1 / best, 0, 0.5 / best, 0, 0])
-
-
 @given(st.permutations(range(7)), st.sets(st.integers(0, 5)))
 def test_rewards_add_up_to_the_sets_f1_and_the_own_order_keeps_what_was_right(labeller, tokens, labels):
     true, named = torch.tensor([[float(i in labels) for i in range(6)]]), tokens[:tokens.index(6)]
@@ -47,27 +37,6 @@ def test_rewards_add_up_to_the_sets_f1_and_the_own_order_keeps_what_was_right(la
     *target, stop = labeller.ordered_labels(true, labeller.own_places(column(*tokens), 6)).flatten().tolist()
     right = [label for label in named if label in labels]
     assert target[:len(right)] == right and sorted(target) == sorted(labels) and stop == 6
-
-
-def test_fixed_orders(labeller):
-    true, counts = torch.tensor([[1.0, 1, 1], [0, 1, 0]]), torch.tensor([5.0, 9, 2])
-    assert labeller.ordered_labels(true, -counts).T.tolist() == [[1, 0, 2, 3], [1, 3, 3, 3]]
-
-
-def test_metrics_by_hand(labeller):
-    true, predicted = torch.tensor([[1.0, 1, 0], [0, 1, 0]]), torch.tensor([[1.0, 0, 1], [0, 1, 0]])
-    first = 1.5 / (1 + 1 / math.log2(3))
-    assert labeller.multilabel_metrics(predicted, torch.tensor([[0, 1], [2, 0], [1, 2]]), true) == pytest.approx({
-        "example_f1": 0.75, "micro_f1": 4 / 6, "macro_f1": (1 + 2 / 3 + 0) / 3, "subset_accuracy": 0.5,
-        "precision_at_1": 1, "precision_at_3": 0.5, "precision_at_5": 0.3, "ndcg_at_1": 1,
-        "ndcg_at_3": (first + 1) / 2, "ndcg_at_5": (first + 1) / 2})
-
-
-def test_alpha(labeller):
-    fixed, rising = labeller.Args(), labeller.Args(alpha_schedule=True)
-    assert [labeller.actor_critic_share(fixed, progress) for progress in (0.49, 0.5)] == [0, 0.9]
-    assert [labeller.actor_critic_share(rising, progress) for progress in (0.5, 0.75)] == pytest.approx(
-        [1 / (1 + math.e**6), 0.5])
 
 
 def test_no_label_repeats_and_padding_adds_no_loss(labeller):

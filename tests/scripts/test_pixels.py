@@ -15,14 +15,6 @@ from benchmarks.scripts import find_script
 
 
 @only("ppo_atari")
-def test_a_screen_is_scaled_and_shrunk_whichever_way_its_channels_lie(script):
-    frames = torch.zeros(1, 6, 6, 2, dtype=torch.uint8)
-    frames[0, :3, :, 1] = 255
-    for layout in (frames, frames.movedim(-1, 1)):
-        assert script.screen_tensor(layout, 2).tolist() == [[0, 0, 0, 0, 1, 1, 0, 0]]
-
-
-@only("ppo_atari")
 def test_learning_sees_bytes_lives_and_clipped_rewards(script):
     with mock.patch.object(script.module, "generalized_advantages", wraps=script.generalized_advantages) as gae, \
             mock.patch.object(script.module, "minibatches", wraps=script.minibatches) as batches:

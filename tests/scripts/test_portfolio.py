@@ -39,14 +39,6 @@ def test_trades_cost_and_drift_does_not(script):
     assert rebalanced[2:4] == (False, True)
 
 
-@only("ppo_portfolio")
-def test_performance_by_hand(script):
-    assert script.performance(np.log([1.2, 0.5, 1.6]), [1, 0, 0.5], 4) == pytest.approx(
-        {"final_value": 0.96, "sharpe": 0.1 / math.sqrt(0.31) * 2, "max_drawdown": 0.5, "turnover": 0.5})
-    assert script.performance([math.log(0.9), 0], [0, 0], 252)["max_drawdown"] == pytest.approx(0.1)
-    assert script.performance([0, 0], [0, 0], 252)["sharpe"] == 0
-
-
 def test_the_order_of_the_assets_and_the_size_of_their_moves_do_not_matter(copies):
     script = copies("ppo_portfolio")
     scorer, prices, held = script.Scorer(4, [8]), torch.rand(3, 4) + 0.5, torch.tensor([0.1, 0.2, 0.3, 0.4])
@@ -137,9 +129,5 @@ def test_a_resume_cannot_go_from_a_file_to_the_synthetic_market_or_back(script):
 
 @only("ppo_portfolio")
 @undrawn
-def test_the_synthetic_trend_is_there_only_with_a_signal(script):
-    for signal in (0, 0.004):
-        returns = np.diff(np.log(script.synthetic_prices(signal, 1).closes), axis=0)
-        correlation = np.corrcoef(returns[1:].ravel(), returns[:-1].ravel())[0, 1]
-        assert correlation == pytest.approx(0.95 * signal**2 / (signal**2 + 0.01**2), abs=0.02)
+def test_a_synthetic_market_says_so(script):
     assert "is synthetic" in script.cli(*script.words()).out

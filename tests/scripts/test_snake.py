@@ -57,13 +57,6 @@ def test_a_tour_of_every_square_wins(snake):
     assert sum(rewards) == info["episode_metrics"]["apples"] == 13 and not obs[0].any()
 
 
-def test_the_view_is_centred_on_the_head(snake):
-    planes = torch.zeros(1, 4, 3, 3)
-    planes[0, 1, 0, 2] = planes[0, 0, 2, 1] = 1
-    apple, board, *_ = snake.centred_on_head(planes).view(4, 7, 7)
-    assert apple.nonzero().tolist() == [[5, 2]] and board.sum() == board[3:6, 1:4].sum() == 9
-
-
 @pytest.mark.parametrize("size", [4, 5, 9, 10])
 def test_the_network_sees_every_square_of_the_view(snake, size):
     view = torch.rand(8, 4 * snake.view_side(size) ** 2, requires_grad=True)

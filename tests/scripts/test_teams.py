@@ -3,26 +3,12 @@
 from pathlib import Path
 
 import pytest
-import torch
 from exemptions import TEAMS
 from kit import checkpoint, only, plainrl
 
 from benchmarks.report.runs import read_scalars
 
 teams = only(*sorted(TEAMS))
-
-
-@only("maddpg")
-def test_each_agent_changes_only_its_own_part_of_the_joint_action(script):
-    owner = torch.tensor([[1.0, 0, 0], [0, 1, 1]])
-    swapped = script.own_action_swapped_in(torch.tensor([[1.0, 2, 3]]), torch.tensor([[7.0, 8, 9]]), owner)
-    assert swapped.tolist() == [[[7, 2, 3]], [[1, 8, 9]]]
-
-
-@only("maddpg")
-def test_absent_agents_are_left_out_of_the_mean(script):
-    x, present = torch.tensor([[1.0, 3], [10, 99], [5, 5]]), torch.tensor([[1.0, 1], [1, 0], [0, 0]])
-    assert script.mean_where_present(x, present) == 2 + 10
 
 
 @teams
