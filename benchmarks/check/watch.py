@@ -130,13 +130,17 @@ class Watch:
 
 
 def inline_workers(script: ModuleType) -> contextlib.AbstractContextManager:
-    """A3C learns in processes, out of the hooks' reach. Here its one worker runs to its end when it is started."""
+    """A3C learns in processes, out of the hooks' reach. Here its one worker runs to its end when it is started.
+
+    In copies of release 0.1, a Worker is no context manager and exits with 0.
+    """
     def process(target: Any, args: tuple[str, dict[str, Any], str]) -> mock.Mock:
         def start() -> None:
-            with script.Worker(*args[1]["JOB"]) as worker:
+            worker = script.Worker(*args[1]["JOB"])
+            with worker if isinstance(worker, contextlib.ExitStack) else contextlib.nullcontext():
                 script.learn(worker)
 
-        return mock.Mock(start=start, is_alive=lambda: False, exitcode=script.BUDGET_SPENT)
+        return mock.Mock(start=start, is_alive=lambda: False, exitcode=getattr(script, "BUDGET_SPENT", 0))
 
     if not hasattr(script, "Worker"):
         return contextlib.nullcontext()
