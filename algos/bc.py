@@ -1014,6 +1014,7 @@ class Run(contextlib.ExitStack):
 
 # ── Demonstrations
 DEMO_ARRAYS = ("observations", "actions", "next_observations", "terminated", "truncated")
+OTHER_NAMES = {"terminated": ("terminals", "terminations"), "truncated": ("timeouts", "truncations")}  # D4RL, Minari
 
 
 def cartpole_demos(args: Args) -> dict[str, np.ndarray]:
@@ -1038,42 +1039,69 @@ def npz_demos(file: Path) -> dict[str, np.ndarray]:
     arrays = {}
     with np.load(file, allow_pickle=False) as archive:
         for name in DEMO_ARRAYS:
-            require(name in archive, f"--demos {file} has no array `{name}`. It needs: {', '.join(DEMO_ARRAYS)}.")
             try:
-                arrays[name] = np.asarray(archive[name])
+                if key := next((key for key in (name, *OTHER_NAMES.get(name, ())) if key in archive), None):
+                    arrays[name] = np.asarray(archive[key])
             except Exception as error:
-                raise UsageError(f"The array `{name}` in {file} is damaged, or is not numbers: {error}") from error
+                raise UsageError(f"The array `{key}` in {file} is damaged, or is not numbers: {error}") from error
+        known = {*arrays, "next_observations"} if {"terminated", "truncated"} <= set(arrays) else set(arrays)
+        for name in NEEDED_ARRAYS:
+            require(name in known, f"--demos {file} has no array `{name}`. It has {', '.join(archive) or 'none'}, "
+                    f"and needs {', '.join(NEEDED_ARRAYS)}.")
     return arrays
 
 
-def minari_demos(name: str) -> dict[str, np.ndarray]:
+def minari_demos(name: str, space: Any) -> dict[str, np.ndarray]:
     try:
         import minari
         data = minari.load_dataset(name, download=False)
-        episodes, space = list(data.iterate_episodes()), data.observation_space
-    except (ImportError, OSError, ValueError) as error:
+        episodes, stored = list(data.iterate_episodes()), data.observation_space
+    except (ImportError, FileNotFoundError) as error:
         hint = ' For those: pip install "minari[hdf5]"' if isinstance(error, ImportError) else ""
-        raise UsageError(f"--demos {name} is neither a file nor a local Minari data set.{hint}") from error
+        raise UsageError(f"--demos {name} is neither a file nor a local Minari data set ({error}).{hint}") from error
+    except Exception as error:
+        raise UsageError(f"--demos {name} is not a file, and Minari cannot read it: {error!r}") from error
     require(episodes, f"The Minari data set {name} is empty.")
-    steps = []
+    steps, layout = [], space if space.shape is None else stored  # Minari sorts a Dict's keys; the environment may not
     for episode in episodes:
         obs = episode.observations
-        if isinstance(space, spaces.Dict | spaces.Tuple):
-            obs = np.array([spaces.flatten(space, row) for row in iterate(batch_space(space, len(episode) + 1), obs)])
+        if isinstance(stored, spaces.Dict | spaces.Tuple):
+            try:
+                obs = np.array([spaces.flatten(layout, row)
+                                for row in iterate(batch_space(stored, len(episode) + 1), obs)])
+            except (LookupError, TypeError, ValueError) as error:
+                raise UsageError(f"The Minari data set {name} has observations {stored}, not {space}.") from error
         steps.append((obs[:-1], episode.actions, obs[1:], episode.terminations, episode.truncations))
     return dict(zip(DEMO_ARRAYS, map(np.concatenate, zip(*steps, strict=True)), strict=True))
 
 
-def check_demos(arrays: dict[str, np.ndarray], observation_space: Any, action_space: Any) -> None:
-    """Observations from a Dict or a Tuple come as rows made by gymnasium.spaces.flatten."""
-    steps = len(np.atleast_1d(arrays["observations"]))
+def require_pixel_scale(name: str, space: Any, rows: np.ndarray) -> None:
+    """As bytes, pixels from 0 to 1 would all be black. rows is [steps, flatdim(space)]."""
+    if space.shape is None:
+        parts = list(space.values() if isinstance(space, spaces.Dict) else space)
+        ends = np.cumsum([spaces.flatdim(part) for part in parts])
+        for part, columns in zip(parts, np.split(rows, ends[:-1], axis=1), strict=True):
+            whole = (columns % 1 == 0).all()  # flattening makes floats of bytes
+            require_pixel_scale(name, part, columns.astype(int) if whole else columns)
+    elif holds_pixels(space):
+        low, high = rows.min(), rows.max()
+        require(low >= 0 and high < 256 and not (rows.dtype.kind == "f" and 0 < high <= 1),
+                f"The demonstrations' `{name}` has pixels from {low:g} to {high:g}. Save them as the environment "
+                "gives them, from 0 to 255.")
+
+
+def checked_demos(arrays: dict[str, np.ndarray], observation_space: Any, action_space: Any) -> dict[str, np.ndarray]:
+    """Observations from a Dict or a Tuple come as rows made by gymnasium.spaces.flatten. Axes of size 1 are free."""
+    steps, shaped = len(np.atleast_1d(arrays["observations"])), {}
     require(steps, "The demonstrations are empty: `observations` has no rows.")
-    flag = spaces.Discrete(2)
-    for name, space in zip(DEMO_ARRAYS, [observation_space, action_space, observation_space, flag, flag], strict=True):
-        array, shape = arrays[name], (steps, *((spaces.flatdim(space),) if space.shape is None else space.shape))
+    for name, array in arrays.items():
+        space = action_space if name == "actions" else observation_space if "obs" in name else spaces.Discrete(2)
+        shape = (steps, *((spaces.flatdim(space),) if space.shape is None else space.shape))
         require(array.dtype.kind in "biuf", f"The demonstrations' `{name}` must be numbers, not {array.dtype}.")
-        require(array.shape == shape, f"The demonstrations' `{name}` has shape {array.shape}, but {steps} steps in "
-                f"this environment need {shape}.")
+        require(array.squeeze().shape == tuple(size for size in shape if size != 1),
+                f"The demonstrations' `{name}` has shape {array.shape}, but {steps} steps in this environment need "
+                f"{shape}.")
+        shaped[name] = array = array.reshape(shape)
         rules = {"is not finite": np.abs(array.astype(float)) <= np.finfo(np.float32).max}
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             choices = np.arange(np.max(space.n if isinstance(space, spaces.Discrete) else space.nvec))
@@ -1083,6 +1111,20 @@ def check_demos(arrays: dict[str, np.ndarray], observation_space: Any, action_sp
             rules[f"is outside {space}"] = (array >= space.low - slack) & (array <= space.high + slack)
         for complaint, obeys in rules.items():
             require(obeys.all(), f"The demonstrations' `{name}` {complaint} in row {obeys.argmin() // obeys[0].size}.")
+        require_pixel_scale(name, space, array)
+    return shaped
+
+
+def completed_demos(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Stand-ins for what the algorithm does not read; and, as in D4RL, the next observation from the next row."""
+    obs = arrays["observations"]
+    if "next_observations" in arrays or "next_observations" not in NEEDED_ARRAYS:
+        return {"next_observations": obs, "terminated": np.zeros(len(obs))} | arrays
+    rows, terminated = np.arange(len(obs)), arrays["terminated"] != 0
+    known = rows[terminated | ((arrays["truncated"] == 0) & (rows < len(obs) - 1))]  # nothing follows a termination
+    require(len(known), "The demonstrations need `next_observations`, as no step has another after it.")
+    return {name: array[known] for name, array in arrays.items()} | {
+        "next_observations": obs[known + ~terminated[known]]}
 
 
 def unit_actions(space: Any, actions: np.ndarray) -> Tensor:
@@ -1102,8 +1144,8 @@ def read_demos(run: "Run") -> Demos:
         arrays = cartpole_demos(run.args)
     else:
         require(Path(source).is_file() or not source.lower().endswith(".npz"), f"There is no file --demos {source}.")
-        arrays = npz_demos(Path(source)) if Path(source).is_file() else minari_demos(source)
-    check_demos(arrays, space, run.action_space)
+        arrays = npz_demos(Path(source)) if Path(source).is_file() else minari_demos(source, space)
+    arrays = completed_demos(checked_demos(arrays, space, run.action_space))
     obs, next_obs = (torch.from_numpy(flatten_observations(space, [
         spaces.unflatten(space, row) if space.shape is None else row.astype(space.dtype) for row in arrays[name]]))
         for name in ("observations", "next_observations"))
@@ -1112,6 +1154,9 @@ def read_demos(run: "Run") -> Demos:
 
 
 # ── This script's own
+NEEDED_ARRAYS = ("observations", "actions")
+
+
 def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
     require_actions(action_space, spaces.Discrete, spaces.Box)
     require(args.total_timesteps >= args.validate_every * args.batch_size,

@@ -77,7 +77,7 @@ def test_bad_demonstrations_are_refused_by_name(script):
             ({"next_observations": spoiled}, "`next_observations` is not finite in row 7"),
             ({"observations": good["observations"][:, :2]}, "`observations` has shape (40, 2)"),
             ({"actions": good["actions"][1:]}, "`actions` has shape (39,)"),
-            ({"actions": good["actions"] + 1}, "`actions` is outside"), ({"truncated": None}, "no array `truncated`"),
+            ({"actions": good["actions"] + 1}, "`actions` is outside"), ({"actions": None}, "no array `actions`"),
             ({"terminated": np.array([{}] * 40)}, "`terminated` in bad.npz is damaged, or is not numbers")]:
         np.savez("bad.npz", **{name: array for name, array in (good | changes).items() if array is not None})
         code, _, err = script.cli(*script.words(demos="bad.npz"))

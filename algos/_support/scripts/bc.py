@@ -13,6 +13,8 @@ from ..errors import require
 from ..run import Run
 from ..spaces import require_actions
 
+NEEDED_ARRAYS = ("observations", "actions")
+
 
 class Args(flags.Args):
     eval_every: NonNegativeInt = 64_000
