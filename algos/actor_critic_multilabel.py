@@ -377,13 +377,15 @@ import sys
 import threading
 import time
 import traceback
+import unicodedata
 import zipfile
 import zlib
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import asdict
 from functools import cached_property
 from importlib.metadata import version
+from itertools import zip_longest
 from pathlib import Path
 from typing import ClassVar, Self, cast, get_origin
 from xml.etree import ElementTree
@@ -454,6 +456,8 @@ FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir
 class Args(Hyperparameters):
     predict: str | None = None
     """With --play: print this file's predicted labels as CSV."""
+    ignore_columns: Sequence[str] | None = ()
+    """Columns of --data to leave out, such as identifiers. pandas' "Unnamed: 0" is left out too, except with None."""
     seed: NonNegativeInt = 1
     """The same seed gives the same run on a CPU."""
     device: str = "auto"
@@ -474,8 +478,6 @@ class Args(Hyperparameters):
     """Continue this run folder with its saved settings."""
     play: str | None = None
     """Evaluate this run folder or .pt file instead of training."""
-
-    former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
     given = cast(Any, ())  # the flags that the user gave: a resumed run takes the others from its checkpoint
     home = cast(Any, None)  # where a saved run began, and so where its environment may lie
     factory = cast(Any, None)  # the `env` that `train` was given
@@ -485,6 +487,7 @@ class Args(Hyperparameters):
     eval_greedy: ClassVar[bool] = True
     render: ClassVar[bool] = False
     video: ClassVar[None] = None
+    former: ClassVar[dict[str, Any]] = {"ignore_columns": None}
 
     def __new__(cls, **flags: Any) -> Self:
         args = super().__new__(cls)
@@ -969,6 +972,10 @@ class Run(contextlib.ExitStack):
 
 # ── Data files
 MAX_FILE_MEGABYTES = 200
+MISSING = ("", "?", ".", "-", "--", "–", "—", "NA", "N/A", "n/a", "n.a.", "#N/A", "#N/A N/A", "#NV", "#N/D", "ND",
+           "NaN", "nan", "null", "NULL", "None")
+TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+NUMERAL = r"[\W\d]*\d[\W\deE]*"  # a number or a date, in any locale
 
 
 def read_text(file: Path) -> str:
@@ -1001,56 +1008,81 @@ def import_pandas() -> Any:
     return pandas
 
 
-def header_row(file: Path, rows: dict[int, list[str]]) -> int:
-    """The last row of words before the numbers begin. Any above it are titles."""
-    width = Counter(sum(map(bool, row)) for row in rows.values()).most_common(1)[0][0]
-    above: list[tuple[bool, int]] = []
-    for number, row in rows.items():
-        cells = list(filter(None, row))
-        values = sum(bool(re.fullmatch(r"(?i)[\W\d]*\d[\W\de]*|true|false|yes|no", cell)) for cell in cells)
-        if 2 * len(cells) >= width and 2 * values >= len(cells):
-            require(above or not re.search(r"\d", row[0]), f"{file}, row {number}: the column names are missing.")
-            return max(above, default=(True, number))[1]  # with no row above, the names are numbers
-        if 2 * len(cells) >= width:
-            above.append((not values, number))
-    return above[0][1]
+def folded(name: str) -> str:
+    """Letter case, Unicode's forms of one letter and ARFF's backslashes make no difference to a name."""
+    return unicodedata.normalize("NFKC", name).replace("\\", "").casefold()
+
+
+def matching(name: str, names: Collection[str]) -> str | None:
+    """The name as it is spelled among the names."""
+    return name if name in names else next((other for other in names if folded(other) == folded(name)), None)
+
+
+def require_distinct(file: Path, names: Iterable[str]) -> None:
+    for name, count in Counter(filter(None, names)).most_common(1):
+        require(count == 1, f"{file}: {count} columns are named {name}.")
+
+
+def header_row(file: Path, rows: Any) -> int:
+    """The last full row of words before the numbers begin. Any above it are titles."""
+    filled, digits = rows != "", rows.map(lambda cell: bool(re.search(r"\d", cell)))
+    values = rows.map(lambda cell: bool(re.fullmatch(NUMERAL, cell)) or cell.lower() in TRUTHS)
+    full = (2 * filled.sum(axis=1) >= filled.sum(axis=1).mode().max()) & (
+        filled.iloc[:, 1:].any(axis=1) | (rows.shape[1] == 1))
+    numeric = values.iloc[len(rows) // 2:].any()
+    words = (filled & ~values & ~rows.isin(MISSING)).loc[:, numeric].sum(axis=1)
+    first = (full & values.any(axis=1) & (values.sum(axis=1) >= words)).idxmax()
+    numbers = rows.loc[first, values.loc[first]].tolist()
+    counted = numbers[:3] == ["0", "1", "2"]  # as pandas names columns that have no name
+    if (above := full & (rows.index < first)).any():
+        return (above.astype(int) + (above & ~values.any(axis=1)))[::-1].idxmax()
+    named = ~digits.loc[first] & ~rows.loc[first].isin(MISSING) & (digits.mean() >= 0.5)
+    require(counted or named.any() or not (numbers and rows.at[first, rows.columns[0]]),
+            f"{file}, row {first}: the column names are missing.")
+    return first
 
 
 def read_csv(file: Path) -> Any:
-    """A pandas table of the cells as text, indexed by row number, without titles and blank rows and columns."""
+    """A pandas table of the cells as text, indexed by row number, without titles, notes and blank rows and columns.
+
+    attrs["upper"] is the row above the names, which in a header of two levels is the other level.
+    """
     pandas, text = import_pandas(), read_text(file)
     lines = [line for line in text[:1_000_000].split("\n")[:200] if line.strip()]
     separator = next((mark for mark in "\t;|" if 2 * sum(mark in line for line in lines) > len(lines)), ",")
-    try:
-        rows = dict(enumerate(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), start=1))
+    try:  # pandas.read_csv cannot tell a short row from one with empty cells
+        split = list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
     except csv.Error as error:
         raise UsageError(f"{file} is not a CSV file: {error}.") from error
-    rows = {number: [cell.strip() for cell in row] for number, row in rows.items() if "".join(row).strip()}
+    rows = pandas.DataFrame(np.array(list(zip_longest(*split, fillvalue="")), object).T, dtype=object).map(str.strip)
+    rows.index += 1
+    rows = rows.loc[(rows != "").any(axis=1), (rows != "").any()]
     require(len(rows) > 1, f"{file} needs a row of column names, and rows of numbers below it.")
-    header = header_row(file, rows)
-    names = rows[header]
-    for name, count in Counter(filter(None, names)).most_common(1):
-        require(count == 1, f"{file}, row {header}: {count} columns are named {name}.")
-    body = {number: row for number, row in rows.items() if number > header}
-    for number, row in body.items():
-        require(not any(row[len(names):]), f"{file}, row {number} has more cells than row {header} has names.")
-    cells = pandas.DataFrame([(row + [""] * len(names))[:len(names)] for row in body.values()], list(body), names, str)
-    cells.attrs["separator"] = separator
-    return cells.loc[:, (cells != "").any().to_numpy() | (cells.columns != "")]
+    header = header_row(file, rows.head(200))
+    names, cells = rows.loc[header], rows.loc[header + 1:]
+    for number in cells.index[(cells.loc[:, len(split[header - 1]):] != "").any(axis=1)][:1]:
+        raise UsageError(f"{file}, row {number} has more cells than row {header} has names.")
+    if rows.shape[1] > 1:  # words alone in a row: the name of pandas' index at the top, or a note at the bottom
+        alone = (cells.iloc[:, 1:] == "").all(axis=1) & cells.iloc[:, 0].str.contains(r"[^\W\d]{2}")
+        cells = cells[~(alone.cummin() | alone[::-1].cummin()[::-1])]
+    kept = (cells != "").any() | (names != "")
+    cells = cells.loc[:, kept].set_axis(names[kept].tolist(), axis=1)
+    cells.attrs = {"separator": separator, "upper": tuple(rows.shift(fill_value="").loc[header, kept])}
+    return cells
 
 
 def as_numbers(file: Path, cells: Any) -> np.ndarray:
-    """Reads 1234.5, 1,234.5, 1.234,5 and $1 234.50. The whole table decides which mark is the decimal one."""
+    """Reads 1234.5, 1,234.5, 1.234,5 and $1 234.50, or gives NaN. The whole table decides on the decimal mark."""
     pandas = import_pandas()
     codes, distinct = pandas.factorize(cells.to_numpy().ravel())
-    texts = pandas.Series(distinct, dtype=str).str.replace("[\\s\u00a0\u202f'’$€£¥]", "", regex=True)
-    texts = texts.str.replace("−", "-").str.lower().replace({"true": "1", "yes": "1", "false": "0", "no": "0"})
+    texts = pandas.Series(distinct, dtype=str).str.replace("[\\s\u00a0\u202f'’$¢-¥฿₠-₿￥]", "", regex=True)
+    texts = texts.str.replace("−", "-").str.lower().replace(TRUTHS)
 
     def refuse(bad: Any, complaint: str) -> None:
         require_cells(file, cells, np.asarray(bad)[codes].reshape(cells.shape), complaint)
 
-    def groups_thousands(mark: str, other: str) -> Any:
-        return texts.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+(?:[{other}]\d*)?")
+    def groups_thousands(mark: str, other: str) -> Any:  # India writes 1,23,456
+        return texts.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{2,3}})*[{mark}]\d{{3}}(?:[{other}]\d*)?")
 
     def is_decimal(mark: str, other: str) -> Any:
         return texts.str.fullmatch(rf"[+-]?[\d{other}]*[{mark}]\d+(?:e[+-]?\d+)?") & ~groups_thousands(mark, other)
@@ -1064,9 +1096,11 @@ def as_numbers(file: Path, cells: Any) -> np.ndarray:
     decimal, thousands = ",." if commas.any() else ".,"
     texts = texts.mask(groups_thousands(thousands, decimal), texts.str.replace(thousands, "")).str.replace(decimal, ".")
     numbers = pandas.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan)
-    refuse(texts == "", "is empty. Fill it in, or remove its row or its column.")
-    refuse(~(np.abs(numbers) < 1e30), "is not a finite number.")
-    return numbers[codes].reshape(cells.shape)
+    return np.where(np.abs(numbers) < 1e30, numbers, np.nan)[codes].reshape(cells.shape)
+
+
+def require_numbers(file: Path, cells: Any, numbers: Any) -> None:
+    require_cells(file, cells, np.isnan(np.asarray(numbers)) & ~cells.isin(MISSING), "is not a finite number.")
 
 
 class DataStamp:
@@ -1085,6 +1119,124 @@ class DataStamp:
     def load_state_dict(self, state: dict[str, int]) -> None:
         require(state["checksum"] == self.checksum or not self.from_file,
                 "--data does not hold the data that this run began with.")
+
+
+# ── Files of labelled examples
+def read_arff(file: Path) -> Any:
+    """Dense or sparse, as `read_csv` gives a table."""
+    try:
+        import arff
+    except ImportError as error:
+        raise UsageError("Reading ARFF needs: pip install liac-arff") from error
+    pandas, text = import_pandas(), read_text(file).replace("\t", " ")
+    head, *body = re.split(r"(?im)^ *@data.*\n", text, maxsplit=1)
+    rows = [number for number, line in enumerate("".join(body).split("\n"), start=head.count("\n") + 2)
+            if line.strip()[:1] not in ("", "%")]
+    require(len(rows) * head.count("\n") <= 3e7, f"{file} is over the limit of 30 million cells.")
+    try:
+        content = arff.loads(re.sub(r"(?im)^( *@attribute .* )integer *$", r"\1numeric", text))  # or 0.5 would be 0
+    except (arff.ArffException, ValueError, IndexError) as error:
+        try:
+            reason = str(error)
+        except (TypeError, ValueError):  # the library cannot word an error in a line that has a %
+            reason = f"{type(error).__name__} at line {getattr(error, 'line', '?')}."
+        raise UsageError(f"{file} is not valid ARFF: {reason[:200]}") from error
+    kinds = {re.sub(r"\\(['\"%])", r"\1", name): kind for name, kind in content["attributes"]}
+    cells = pandas.DataFrame(content["data"], rows, list(kinds), object).fillna("").astype(str)
+    cells.attrs = {"separator": ",", "relation": content["relation"], "categories": {
+        name: tuple(dict.fromkeys(filter(None, kind))) for name, kind in kinds.items()
+        if isinstance(kind, list) and not {word.lower() for word in kind if word} <= {"0", "1", *TRUTHS}}}
+    return cells
+
+
+def read_cells(file: Path) -> Any:
+    cells = read_arff(file) if file.suffix.lower() == ".arff" else read_csv(file)
+    require_distinct(file, cells.columns)
+    return cells
+
+
+def column_named(file: Path, cells: Any, name: str) -> str:
+    require(found := matching(name, cells.columns), f"{file} has no column named {name}.")
+    return str(found)
+
+
+def label_names(args: Args, file: Path, cells: Any) -> Sequence[str]:
+    """From the flags; or else a Mulan XML file in the same folder; or else a MEKA header, which is often stale."""
+    if args.labels or args.num_labels:
+        require(not (args.labels and args.num_labels), "Give --labels or --num-labels, not both.")
+        return args.labels or list(cells.columns[-args.num_labels:])
+    lists = {}
+    for path in sorted(file.parent.glob("[!.]*.[xX][mM][lL]")):
+        own = file.stem.lower().startswith(path.stem.lower())
+        try:
+            tree = ElementTree.fromstring(read_text(path).strip())
+        except (ElementTree.ParseError, UsageError) as error:
+            require(not own, f"{path} is not valid XML: {error}")
+            continue
+        names = [label.get("name", "") for label in tree.iterfind(".//{*}label")]
+        if names and (own or all(matching(name, cells.columns) for name in names)):
+            lists[path.name] = names
+    require(len({frozenset(names) for names in lists.values()}) < 2,
+            f"{' and '.join(lists)} name different labels for {file}. Choose with --labels or --num-labels.")
+    if lists:
+        return next(iter(lists.values()))
+    meka = re.search(r"-C\s+(-?[1-9]\d*)", cells.attrs.get("relation", ""))
+    require(meka, f"Which columns of {file} are labels? Give --labels NAME... or --num-labels N.")
+    count = int(cast(Any, meka)[1])
+    return list(cells.columns[:count] if count > 0 else cells.columns[count:])
+
+
+def feature_names(file: Path, cells: Any, name: str) -> list[str]:
+    """A column of numbers is one feature. A category is one for each of its values, such as colour=red."""
+    counts = Counter(cell for cell in cells[name].tolist() if cell not in MISSING)
+    words = [cell for cell in counts if not re.fullmatch(NUMERAL, cell)]
+    values = cells.attrs.get("categories", {}).get(name)
+    mostly_words = 2 * sum(counts[word] for word in words) > counts.total()
+    if not values and mostly_words and {*map(str.lower, words)} - set(TRUTHS):
+        values = sorted({folded(cell): cell for cell, _ in counts.most_common()[::-1]}.values())
+        require(len(values) <= min(1000, len(cells) / 2), f'{file}, column {name}: {len(values)} texts such as '
+                f'"{words[0][:40]}" are too many for a category. Leave it out with --ignore-columns "{name}".')
+    return [f"{name}={value}" for value in values] if values else [name]
+
+
+def as_examples(file: Path, cells: Any, features: Sequence[str], labels: Sequence[str]) -> Examples:
+    """A missing number is NaN. A category that is missing, or new, has 0 for each of its known values."""
+    require(len(cells), f"{file} has no examples.")
+    categories: dict[str, list[str]] = {}
+    for feature in features:
+        heads = [feature[:sign.start()] for sign in re.finditer("=", feature)]
+        if feature not in cells.columns and (head := next((x for x in heads if matching(x, cells.columns)), None)):
+            categories.setdefault(head, []).append(feature[len(head) + 1:])
+    for name, values in categories.items():
+        column = cells[column_named(file, cells, name)]
+        column = column.map({cell: matching(cell, values) for cell in column.unique()})
+        cells = cells.assign(**{f"{name}={value}": (column == value).astype(str) for value in values})
+    cells = cells[[column_named(file, cells, name) for name in (*features, *labels)]]
+    numbers = as_numbers(file, cells)
+    require_cells(file, cells.iloc[:, len(features):], ~np.isin(numbers[:, len(features):], (0, 1)),
+                  "is neither 0 nor 1, as a label must be.")
+    require_numbers(file, cells, numbers)
+    return Examples(*torch.tensor(numbers, dtype=torch.float).split([len(features), len(labels)], dim=1))
+
+
+def read_examples(args: Args, file: Path) -> tuple[Examples, list[str], list[str]]:
+    """With the names of the features and of the labels."""
+    cells = read_cells(file)
+    if args.ignore_columns is not None:
+        cells = cells.drop(columns=[*(column_named(file, cells, name) for name in args.ignore_columns),
+                                    *cells.filter(regex=r"^Unnamed: [\d.]+$")])  # pandas' row numbers
+    wanted = {column_named(file, cells, name) for name in label_names(args, file, cells)}
+    for name in sorted(wanted.intersection(cells.attrs.get("categories", ()))):
+        raise UsageError(f"{file}: the label {name} needs the values 0 and 1, or yes and no.")
+    labels = [name for name in cells.columns if name in wanted]
+    features = [feature for name in cells.columns if name and name not in wanted  # a nameless one counts the rows
+                for feature in feature_names(file, cells, name)]
+    require(features, f"{file} has no column left for features: all {len(labels)} would be labels.")
+    return as_examples(file, cells, features, labels), features, labels
+
+
+def filled(examples: Examples, usual: Tensor) -> Examples:
+    return Examples(torch.where(examples.features.isnan(), usual.cpu(), examples.features), examples.labels)
 
 
 # ── This script's own
@@ -1107,7 +1259,8 @@ def make_env(args: Args) -> gym.Env:
 def start_envs(run: "Run") -> Any:
     training, validation, test, columns = run.args.splits
     if run.args.init_from and not run.saved:  # its scores and its longest sequence were those of other examples
-        require(columns_of(run.agent) == columns, f"{run.args.env_id} has other columns than the model of --init-from.")
+        require(folded(str(columns_of(run.agent))) == folded(str(columns)),
+                f"{run.args.env_id} has other columns than the model of --init-from.")
         for model in (run.agent, run.parts["learner"]):
             model.best_f1.fill_(-1), model.best_ndcg.fill_(-1), model.longest.copy_(training.labels.sum(dim=-1).max())
     run.agent.columns = torch.tensor(list(json.dumps(columns).encode()), dtype=torch.uint8)
@@ -1129,87 +1282,6 @@ def columns_of(agent: Agent) -> dict[str, list[str]]:
     return json.loads(bytes(agent.columns.tolist()))
 
 
-def read_arff(file: Path) -> Any:
-    """Dense or sparse, as `read_csv` gives a table. A nominal column that is not binary becomes one-hot."""
-    try:
-        import arff
-    except ImportError as error:
-        raise UsageError("Reading ARFF needs: pip install liac-arff") from error
-    pandas, text = import_pandas(), read_text(file).replace("\t", " ")
-    head, *body = re.split(r"(?im)^ *@data.*\n", text, maxsplit=1)
-    rows = [number for number, line in enumerate("".join(body).split("\n"), start=head.count("\n") + 2)
-            if line.strip()[:1] not in ("", "%")]
-    require(len(rows) * head.count("\n") <= 3e7, f"{file} is over the limit of 30 million cells.")
-    try:
-        content = arff.loads(re.sub(r"(?im)^( *@attribute .* )integer *$", r"\1numeric", text))  # or 0.5 would be 0
-    except (arff.ArffException, ValueError, IndexError) as error:
-        try:
-            reason = str(error)
-        except (TypeError, ValueError):  # the library cannot word an error in a line that has a %
-            reason = f"{type(error).__name__} at line {getattr(error, 'line', '?')}."
-        raise UsageError(f"{file} is not valid ARFF: {reason[:200]}") from error
-    names = [name for name, _ in content["attributes"]]
-    cells = pandas.DataFrame(content["data"], rows, names, object).fillna("").astype(str)
-    expanded = set()
-    for name, kind in content["attributes"]:
-        words = list(dict.fromkeys(filter(None, kind))) if isinstance(kind, list) else []
-        if not {word.lower() for word in words} <= {"0", "1", "true", "false", "yes", "no"}:
-            expanded |= {name, *(f"{name}={word}" for word in words)}
-            require_cells(file, cells[[name]], cells[[name]] == "", "is missing. Fill it in, or remove its row.")
-            place, column = cells.columns.get_loc(name), cells.pop(name)
-            for word in reversed(words):
-                cells.insert(place, f"{name}={word}", (column == word).astype(str))
-    cells.attrs |= {"separator": ",", "relation": content["relation"], "expanded": expanded}
-    return cells
-
-
-def read_cells(file: Path) -> Any:
-    return read_arff(file) if file.suffix.lower() == ".arff" else read_csv(file)
-
-
-def named_columns(file: Path, cells: Any, names: Sequence[str]) -> Any:
-    """The table's columns of those names, in any order and any letter case."""
-    spellings = {name.casefold(): name for name in cells.columns}
-    found = [name if name in cells.columns else spellings.get(name.casefold()) for name in names]
-    require(None not in found, f"{file} has no column named {None in found and names[found.index(None)]}.")
-    return cells[found]
-
-
-def label_names(args: Args, file: Path, cells: Any) -> Sequence[str]:
-    """From the flags; or else a Mulan XML file in the same folder; or else a MEKA header, which is often stale."""
-    if args.labels or args.num_labels:
-        require(not (args.labels and args.num_labels), "Give --labels or --num-labels, not both.")
-        return args.labels or list(cells.columns[-args.num_labels:])
-    lists, known = {}, set(cells.columns.str.casefold())
-    for path in sorted(file.parent.glob("[!.]*.[xX][mM][lL]")):
-        own = file.stem.lower().startswith(path.stem.lower())
-        try:
-            tree = ElementTree.fromstring(read_text(path).strip())
-        except (ElementTree.ParseError, UsageError) as error:
-            require(not own, f"{path} is not valid XML: {error}")
-            continue
-        names = [label.get("name", "") for label in tree.iterfind(".//{*}label")]
-        if names and (own or {name.casefold() for name in names} <= known):
-            lists[path.name] = names
-    require(len({frozenset(names) for names in lists.values()}) < 2,
-            f"{' and '.join(lists)} name different labels for {file}. Choose with --labels or --num-labels.")
-    if lists:
-        return next(iter(lists.values()))
-    meka = re.search(r"-C\s+(-?[1-9]\d*)", cells.attrs.get("relation", ""))
-    require(meka, f"Which columns of {file} are labels? Give --labels NAME... or --num-labels N.")
-    count = int(cast(Any, meka)[1])
-    return list(cells.columns[:count] if count > 0 else cells.columns[count:])
-
-
-def as_examples(file: Path, cells: Any, features: Sequence[str], labels: Sequence[str]) -> Examples:
-    cells = named_columns(file, cells, [*features, *labels])
-    require(len(cells), f"{file} has no examples.")
-    numbers = as_numbers(file, cells)
-    require_cells(file, cells.iloc[:, len(features):], ~np.isin(numbers[:, len(features):], (0, 1)),
-                  "is neither 0 nor 1, as a label must be.")
-    return Examples(*torch.tensor(numbers, dtype=torch.float).split([len(features), len(labels)], dim=1))
-
-
 class Splits(NamedTuple):
     training: Examples
     validation: Examples
@@ -1221,15 +1293,7 @@ def read_splits(args: Args) -> Splits:
     require(args.folds >= 3 and args.validation_fold < args.folds,
             "--folds must be at least 3, and --validation-fold below it.")
     if args.data:
-        cells = read_cells(file := Path(args.data))
-        names = label_names(args, file, cells)
-        for name in sorted(cells.attrs.get("expanded", set()).intersection(names)):
-            raise UsageError(f"{file}: the label {name.partition('=')[0]} needs the values 0 and 1, or yes and no.")
-        wanted = named_columns(file, cells, names).columns
-        features = [name for name in cells.columns if name and name not in wanted]  # a nameless one counts the rows
-        labels = [name for name in cells.columns if name in wanted]
-        require(features, f"{file} has no column left for features: all {len(labels)} would be labels.")
-        examples = as_examples(file, cells, features, labels)
+        examples, features, labels = read_examples(args, Path(args.data))
     else:
         examples, features, labels = synthetic_examples(args.seed), [f"x{i}" for i in range(20)], list("abcdefgh")
     count = len(examples.labels)
@@ -1239,7 +1303,12 @@ def read_splits(args: Args) -> Splits:
         test = as_examples(Path(args.test_data), read_cells(Path(args.test_data)), features, labels)
     else:
         test = examples.rows(fold == 1)
-    return Splits(examples.rows(fold > (0 if args.test_data else 1)), examples.rows(fold == 0), test,
+    training = examples.rows(fold > (0 if args.test_data else 1))
+    x = training.features  # a gap gets what the agent subtracts: the training mean, or 0 among only 0 and 1
+    usual = x.nanmean(dim=0).where(((x != 0) & (x != 1) & ~x.isnan()).any(dim=0), 0)
+    if gaps := int(examples.features.isnan().sum()):
+        print(f"Missing values in the features of {args.env_id}: {gaps}. They are filled in from the training rows.")
+    return Splits(filled(training, usual), filled(examples.rows(fold == 0), usual), filled(test, usual),
                   {"features": features, "labels": labels})
 
 
@@ -1253,15 +1322,15 @@ def play(args: Args, path: str) -> None:
     columns = columns_of(agent)
     if args.predict:
         examples = as_examples(Path(args.predict), read_cells(Path(args.predict)), columns["features"], [])
-        rows = agent.predict(examples.features).int().tolist()
+        rows = agent.predict(filled(examples, agent.shift).features).int().tolist()
         names = [re.sub(r"^(?=[=+\-@\t\r])", "'", name) for name in columns["labels"]]  # or a spreadsheet runs them
         csv.writer(sys.stdout, lineterminator="\n").writerows([names, *rows])
         return
     if args.test_data and args.data and not Path(args.data).exists():
         test = as_examples(Path(args.test_data), read_cells(Path(args.test_data)), **columns)
-        print(f"On the test examples:{listed(agent.scores(test))}")
+        print(f"On the test examples:{listed(agent.scores(filled(test, agent.shift)))}")
         return
-    require(str(args.splits.columns).casefold() == str(columns).casefold(),
+    require(folded(str(args.splits.columns)) == folded(str(columns)),
             f"{args.env_id} has other columns than this model's. For a new file, use --test-data or --predict.")
     returns, metrics = evaluate(agent, args)
     print(f"Validation example-F1 {returns[0]:.3f}. On the test examples:{listed(metrics)}")

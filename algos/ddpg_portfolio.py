@@ -124,7 +124,7 @@ class Hyperparameters:
     signal: NonNegativeFloat = 0.004
     """In the synthetic market, the size of each asset's slowly changing daily drift; 0 makes a random walk."""
     data: str | None = None
-    """A CSV file with a date column and a column of prices for each asset. By default, a synthetic market."""
+    """A CSV file of prices, or a folder with one for each asset. By default, a synthetic market."""
 
     total_timesteps: PositiveInt = 30_000
     """The budget of environment steps, summed over the environments."""
@@ -367,14 +367,16 @@ import sys
 import threading
 import time
 import traceback
+import unicodedata
 import warnings
 import zipfile
 import zlib
 from collections import Counter, UserDict, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict
 from functools import cached_property
 from importlib.metadata import version
+from itertools import zip_longest
 from pathlib import Path
 from typing import ClassVar, Self, cast, get_origin
 
@@ -443,6 +445,8 @@ FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir
 
 @dataclass(kw_only=True)
 class Args(Hyperparameters):
+    assets: Sequence[str] = ()
+    """The columns or tickers of --data to trade. By default, those that behave like prices; "*" takes every column."""
     seed: NonNegativeInt = 1
     """The same seed gives the same run on a CPU."""
     device: str = "auto"
@@ -471,13 +475,12 @@ class Args(Hyperparameters):
     """With --play: show the episodes in a window."""
     video: str | None = None
     """With --play: write the first episode to this .gif or .mp4 file."""
-
-    former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
     given = cast(Any, ())  # the flags that the user gave: a resumed run takes the others from its checkpoint
     home = cast(Any, None)  # where a saved run began, and so where its environment may lie
     factory = cast(Any, None)  # the `env` that `train` was given
     cleanup = cast(Any, None)  # see closing_its_run
     env_kwargs: ClassVar[dict[str, Any]] = {}  # the problem is in this file
+    former: ClassVar[dict[str, Any]] = {"assets": ["*"]}
 
     def __new__(cls, **flags: Any) -> Self:
         args = super().__new__(cls)
@@ -493,7 +496,7 @@ class Args(Hyperparameters):
 
     @cached_property
     def prices(self) -> "Prices":
-        return read_prices(Path(self.data)) if self.data else synthetic_prices(self.signal, self.seed)
+        return read_prices(Path(self.data), self.assets) if self.data else synthetic_prices(self.signal, self.seed)
 
 
 def as_flag(name: Any) -> str:
@@ -1176,6 +1179,10 @@ def save_picture(run: "Run", name: str) -> None:
 
 # ── Data files
 MAX_FILE_MEGABYTES = 200
+MISSING = ("", "?", ".", "-", "--", "–", "—", "NA", "N/A", "n/a", "n.a.", "#N/A", "#N/A N/A", "#NV", "#N/D", "ND",
+           "NaN", "nan", "null", "NULL", "None")
+TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+NUMERAL = r"[\W\d]*\d[\W\deE]*"  # a number or a date, in any locale
 
 
 def read_text(file: Path) -> str:
@@ -1208,56 +1215,81 @@ def import_pandas() -> Any:
     return pandas
 
 
-def header_row(file: Path, rows: dict[int, list[str]]) -> int:
-    """The last row of words before the numbers begin. Any above it are titles."""
-    width = Counter(sum(map(bool, row)) for row in rows.values()).most_common(1)[0][0]
-    above: list[tuple[bool, int]] = []
-    for number, row in rows.items():
-        cells = list(filter(None, row))
-        values = sum(bool(re.fullmatch(r"(?i)[\W\d]*\d[\W\de]*|true|false|yes|no", cell)) for cell in cells)
-        if 2 * len(cells) >= width and 2 * values >= len(cells):
-            require(above or not re.search(r"\d", row[0]), f"{file}, row {number}: the column names are missing.")
-            return max(above, default=(True, number))[1]  # with no row above, the names are numbers
-        if 2 * len(cells) >= width:
-            above.append((not values, number))
-    return above[0][1]
+def folded(name: str) -> str:
+    """Letter case, Unicode's forms of one letter and ARFF's backslashes make no difference to a name."""
+    return unicodedata.normalize("NFKC", name).replace("\\", "").casefold()
+
+
+def matching(name: str, names: Collection[str]) -> str | None:
+    """The name as it is spelled among the names."""
+    return name if name in names else next((other for other in names if folded(other) == folded(name)), None)
+
+
+def require_distinct(file: Path, names: Iterable[str]) -> None:
+    for name, count in Counter(filter(None, names)).most_common(1):
+        require(count == 1, f"{file}: {count} columns are named {name}.")
+
+
+def header_row(file: Path, rows: Any) -> int:
+    """The last full row of words before the numbers begin. Any above it are titles."""
+    filled, digits = rows != "", rows.map(lambda cell: bool(re.search(r"\d", cell)))
+    values = rows.map(lambda cell: bool(re.fullmatch(NUMERAL, cell)) or cell.lower() in TRUTHS)
+    full = (2 * filled.sum(axis=1) >= filled.sum(axis=1).mode().max()) & (
+        filled.iloc[:, 1:].any(axis=1) | (rows.shape[1] == 1))
+    numeric = values.iloc[len(rows) // 2:].any()
+    words = (filled & ~values & ~rows.isin(MISSING)).loc[:, numeric].sum(axis=1)
+    first = (full & values.any(axis=1) & (values.sum(axis=1) >= words)).idxmax()
+    numbers = rows.loc[first, values.loc[first]].tolist()
+    counted = numbers[:3] == ["0", "1", "2"]  # as pandas names columns that have no name
+    if (above := full & (rows.index < first)).any():
+        return (above.astype(int) + (above & ~values.any(axis=1)))[::-1].idxmax()
+    named = ~digits.loc[first] & ~rows.loc[first].isin(MISSING) & (digits.mean() >= 0.5)
+    require(counted or named.any() or not (numbers and rows.at[first, rows.columns[0]]),
+            f"{file}, row {first}: the column names are missing.")
+    return first
 
 
 def read_csv(file: Path) -> Any:
-    """A pandas table of the cells as text, indexed by row number, without titles and blank rows and columns."""
+    """A pandas table of the cells as text, indexed by row number, without titles, notes and blank rows and columns.
+
+    attrs["upper"] is the row above the names, which in a header of two levels is the other level.
+    """
     pandas, text = import_pandas(), read_text(file)
     lines = [line for line in text[:1_000_000].split("\n")[:200] if line.strip()]
     separator = next((mark for mark in "\t;|" if 2 * sum(mark in line for line in lines) > len(lines)), ",")
-    try:
-        rows = dict(enumerate(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), start=1))
+    try:  # pandas.read_csv cannot tell a short row from one with empty cells
+        split = list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
     except csv.Error as error:
         raise UsageError(f"{file} is not a CSV file: {error}.") from error
-    rows = {number: [cell.strip() for cell in row] for number, row in rows.items() if "".join(row).strip()}
+    rows = pandas.DataFrame(np.array(list(zip_longest(*split, fillvalue="")), object).T, dtype=object).map(str.strip)
+    rows.index += 1
+    rows = rows.loc[(rows != "").any(axis=1), (rows != "").any()]
     require(len(rows) > 1, f"{file} needs a row of column names, and rows of numbers below it.")
-    header = header_row(file, rows)
-    names = rows[header]
-    for name, count in Counter(filter(None, names)).most_common(1):
-        require(count == 1, f"{file}, row {header}: {count} columns are named {name}.")
-    body = {number: row for number, row in rows.items() if number > header}
-    for number, row in body.items():
-        require(not any(row[len(names):]), f"{file}, row {number} has more cells than row {header} has names.")
-    cells = pandas.DataFrame([(row + [""] * len(names))[:len(names)] for row in body.values()], list(body), names, str)
-    cells.attrs["separator"] = separator
-    return cells.loc[:, (cells != "").any().to_numpy() | (cells.columns != "")]
+    header = header_row(file, rows.head(200))
+    names, cells = rows.loc[header], rows.loc[header + 1:]
+    for number in cells.index[(cells.loc[:, len(split[header - 1]):] != "").any(axis=1)][:1]:
+        raise UsageError(f"{file}, row {number} has more cells than row {header} has names.")
+    if rows.shape[1] > 1:  # words alone in a row: the name of pandas' index at the top, or a note at the bottom
+        alone = (cells.iloc[:, 1:] == "").all(axis=1) & cells.iloc[:, 0].str.contains(r"[^\W\d]{2}")
+        cells = cells[~(alone.cummin() | alone[::-1].cummin()[::-1])]
+    kept = (cells != "").any() | (names != "")
+    cells = cells.loc[:, kept].set_axis(names[kept].tolist(), axis=1)
+    cells.attrs = {"separator": separator, "upper": tuple(rows.shift(fill_value="").loc[header, kept])}
+    return cells
 
 
 def as_numbers(file: Path, cells: Any) -> np.ndarray:
-    """Reads 1234.5, 1,234.5, 1.234,5 and $1 234.50. The whole table decides which mark is the decimal one."""
+    """Reads 1234.5, 1,234.5, 1.234,5 and $1 234.50, or gives NaN. The whole table decides on the decimal mark."""
     pandas = import_pandas()
     codes, distinct = pandas.factorize(cells.to_numpy().ravel())
-    texts = pandas.Series(distinct, dtype=str).str.replace("[\\s\u00a0\u202f'’$€£¥]", "", regex=True)
-    texts = texts.str.replace("−", "-").str.lower().replace({"true": "1", "yes": "1", "false": "0", "no": "0"})
+    texts = pandas.Series(distinct, dtype=str).str.replace("[\\s\u00a0\u202f'’$¢-¥฿₠-₿￥]", "", regex=True)
+    texts = texts.str.replace("−", "-").str.lower().replace(TRUTHS)
 
     def refuse(bad: Any, complaint: str) -> None:
         require_cells(file, cells, np.asarray(bad)[codes].reshape(cells.shape), complaint)
 
-    def groups_thousands(mark: str, other: str) -> Any:
-        return texts.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+(?:[{other}]\d*)?")
+    def groups_thousands(mark: str, other: str) -> Any:  # India writes 1,23,456
+        return texts.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{2,3}})*[{mark}]\d{{3}}(?:[{other}]\d*)?")
 
     def is_decimal(mark: str, other: str) -> Any:
         return texts.str.fullmatch(rf"[+-]?[\d{other}]*[{mark}]\d+(?:e[+-]?\d+)?") & ~groups_thousands(mark, other)
@@ -1271,37 +1303,11 @@ def as_numbers(file: Path, cells: Any) -> np.ndarray:
     decimal, thousands = ",." if commas.any() else ".,"
     texts = texts.mask(groups_thousands(thousands, decimal), texts.str.replace(thousands, "")).str.replace(decimal, ".")
     numbers = pandas.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan)
-    refuse(texts == "", "is empty. Fill it in, or remove its row or its column.")
-    refuse(~(np.abs(numbers) < 1e30), "is not a finite number.")
-    return numbers[codes].reshape(cells.shape)
+    return np.where(np.abs(numbers) < 1e30, numbers, np.nan)[codes].reshape(cells.shape)
 
 
-def as_dates(file: Path, cells: Any) -> np.ndarray:
-    """Reads a table of one column. In dates like 01/02/2020, the whole column decides whether the day comes first."""
-    pandas, pattern = import_pandas(), r"^(\d\d?)[./-] ?(\d\d?)[./-] ?(\d\d)"
-    texts = cells.iloc[:, 0].str.replace(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+", "", regex=True)
-
-    def refuse(bad: Any, complaint: str) -> None:
-        require_cells(file, cells, np.asarray(bad)[:, None], complaint)
-
-    first, second, _ = texts.str.extract(pattern).astype(float).to_numpy().T
-    refuse(min(first > 12, second > 12, key=sum), "has its day and month in another order than the rest.")
-    if not ((first > 12) | (second > 12)).any():
-        refuse(np.abs(first - second) > 0, "may have the day or the month first. Write dates as 2020-12-31.")
-    texts = texts.str.replace(r"^([A-Za-z]{3})-(\d\d)$", r"1-\1-\2", regex=True)  # a month, as Jan-20
-    texts = texts.str.replace(pattern, r"\2/\1/\3" if (first > 12).any() else r"\1/\2/\3", regex=True)
-    if texts.str.fullmatch(r"\d{5}").all():  # a spreadsheet's count of days
-        dates = pandas.to_datetime(texts.astype(int), unit="D", origin="1899-12-30", utc=True)
-    else:
-        whole = texts.str.contains(r"\d{4}|^\w+[ ./-]+\w+[ ,./-]+\d")  # pandas would make up a missing year
-        dates = pandas.to_datetime(texts.where(whole), format="mixed", errors="coerce", utc=True)
-    refuse(dates.isna(), "is not a date. Write dates as 2020-12-31.")
-    moments = dates.dt.tz_localize(None).to_numpy("datetime64[s]")
-    gaps = np.sign(np.diff(moments).astype(int))
-    refuse(np.append(False, gaps == 0), "repeats the date above it. Give each asset its own column.")
-    refuse(np.append(False, gaps != (1 if gaps.sum() >= 0 else -1)), "is out of order. Sort the rows by date, and "
-           "write dates as 2020-12-31.")
-    return moments
+def require_numbers(file: Path, cells: Any, numbers: Any) -> None:
+    require_cells(file, cells, np.isnan(np.asarray(numbers)) & ~cells.isin(MISSING), "is not a finite number.")
 
 
 class DataStamp:
@@ -1322,21 +1328,291 @@ class DataStamp:
                 "--data does not hold the data that this run began with.")
 
 
+# ── Dates
+DATE = (r"(?i)\d[./-] ?\d\d?[./-] ?\d|^\d{4}(?:[/ -]\d|-?Q\d|年)|^\d\d?/\d{4}$"
+        r"|(?:\b|\d)(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d")
+UNIX_TIME = r"1\d{9}(?:000)?"
+
+
+def date_column(cells: Any) -> int | None:
+    """The place of the column named Date, or else of the first that is spelled like dates, or that counts days."""
+    def counts_days(column: Any, is_first: bool) -> bool:
+        years_or_serials = r"|(?:1[6-9]|2[01])\d\d(?:\.\d\d?)?|\d{5,6}"  # elsewhere they could be prices
+        if not column.str.fullmatch(rf"(?:19|20)\d{{6}}|{UNIX_TIME}" + years_or_serials * is_first).all():
+            return False
+        steps = np.sign(np.diff(column.astype(float)))
+        return abs(steps.sum()) > 0.8 * np.abs(steps).sum() and (column.is_unique or len(column.iloc[0]) > 4)
+
+    columns = [column[column != ""] for _, column in cells.head(200).items()]
+    places = [place for place, name in enumerate(cells) if name.lower() == "date"]
+    places += [place for place, column in enumerate(columns) if column.str.contains(DATE).mean() > 0.5]
+    places += [place for place, column in enumerate(columns) if counts_days(column, place == 0)]
+    return places[0] if places else None
+
+
+def as_dates(file: Path, cells: Any) -> Any:
+    """Reads a table of one column. In dates like 01/02/2020, the whole column decides whether the day comes first."""
+    pandas, pattern = import_pandas(), r"^(\d\d?)[./-] ?(\d\d?)[./-] ?(\d\d)"
+    texts = cells.iloc[:, 0].replace({r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+": "", "[年月]": "-", "日": "",
+                                      r"(?<=[ T]00:00:00)[+-][\d:]+$": ""}, regex=True)  # a day has no time zone
+
+    def refuse(bad: Any, complaint: str) -> None:
+        require_cells(file, cells, np.asarray(bad)[:, None], complaint)
+
+    first, second, _ = texts.str.extract(pattern).astype(float).to_numpy().T
+    refuse(min(first > 12, second > 12, key=sum), "has its day and month in another order than the rest.")
+    if not ((first > 12) | (second > 12)).any():
+        refuse(np.abs(first - second) > 0, "may have the day or the month first. Write dates as 2020-12-31.")
+    texts = texts.str.replace(r"^([A-Za-z]{3})-(\d\d)$", r"1-\1-\2", regex=True)  # a month, as Jan-20
+    texts = texts.str.replace(pattern, r"\2/\1/\3" if (first > 12).any() else r"\1/\2/\3", regex=True)
+    if texts.str.fullmatch(r"\d{5}").all():  # a spreadsheet's count of days
+        dates = pandas.to_datetime(texts.astype(int), unit="D", origin="1899-12-30", utc=True)
+    elif texts.str.fullmatch(UNIX_TIME).all():
+        dates = pandas.to_datetime(texts.str[:10].astype(int), unit="s", utc=True)
+    else:
+        whole = texts.str.contains(r"\d{4}|^\w+[ ./-]+\w+[ ,./-]+\d")  # pandas would make up a missing year
+        dates = pandas.to_datetime(texts.where(whole), format="mixed", errors="coerce", utc=True)
+    refuse(dates.isna(), "is not a date. Write dates as 2020-12-31.")
+    return dates.dt.tz_localize(None)
+
+
+def require_order(file: Path, cells: Any, dates: Any) -> None:
+    """Oldest or newest first. Any other order is a sign of dates that were misread."""
+    steps = np.sign(dates.diff().dt.total_seconds().to_numpy())[:, None]
+    require_cells(file, cells, steps == 0, "repeats the date above it.")
+    require_cells(file, cells, steps == (-1 if np.nansum(steps) >= 0 else 1),
+                  "is out of order. Sort the rows by date, and write dates as 2020-12-31.")
+
+
+# ── Which columns are prices
+CLOSE_NAMES = ("adjclose", "adjustedclose", "closeadj", "adjusted", "close", "closelast", "closeprice", "closingprice",
+               "last", "price")  # the best first
+
+
+def named_like(names: Iterable[str], wanted: Sequence[str]) -> list[str]:
+    """In the order of `wanted`, by their letters alone: "4. Close" is like "close"."""
+    letters = {re.sub(r"[\W\d_]", "", name.lower()): name for name in names}
+    return [letters[name] for name in wanted if name in letters]
+
+
+def why_no_price(column: Any) -> tuple[str, bool]:
+    """What a column of numbers, oldest first, is instead of a price, if anything; and whether that is beyond doubt."""
+    column = column.dropna()
+    values, steps, days = column.to_numpy(), np.diff(column), column.index
+    if len(values) < 10:  # too few to judge
+        return "" if len(values) else "empty", True
+    if (negative := (values < 0).mean() > 0.1) or (values <= 0).mean() > 0.5:
+        return "often 0 or less", negative
+    if whole := (values % 1 == 0).all():
+        if days.dtype.kind == "M" and any(np.array_equal(values, part) for part in (
+                days.year, days.quarter, days.month, days.isocalendar().week, days.day, days.day_of_year,
+                days.day_of_week, days.day_of_week + 1, 100 * days.year + days.month)):
+            return "part of the date", True
+        if not len(changes := steps[steps != 0]):
+            return "" if values[0] in (1, 10, 100, 1000) else "constant", False  # cash has a round price
+        one_way = abs(np.sign(changes).mean())
+        if one_way == 1 or (one_way >= 0.5 and np.median(np.abs(changes)) == 1):
+            return "a count", set(steps) in ({1}, {-1}) and values.min() <= 2
+    logs, size = np.log(values[values > 0]), np.median(values)
+    move, lag = np.abs(np.diff(logs)).mean(), min(20, max(2, len(logs) // 5))
+    reverts = (logs[lag:] - logs[:-lag]).var() < 0.35 * lag * np.diff(logs).var()  # a price's variances add up
+    daily, large = np.median(np.diff(days)) < np.timedelta64(4, "D"), size > (1e3 if whole else 1e5)
+    limit = (0.06 if large else 0.1) * (1 if daily or size > 1e6 else 2.5) * (1 if reverts else 2.5)
+    return "as jumpy as a volume" if move > limit else "", whole and (size > 1e6 or (daily and large and move > 0.15))
+
+
+def of_one_asset(one: np.ndarray, other: np.ndarray) -> bool:
+    """From two columns of log prices. The gap between two assets wanders, and that within one does not."""
+    gap, steps, moves = one - other, np.diff(one), np.diff(other)
+    move, memory = np.abs(moves).mean(), 1 - np.diff(gap).var() / (2 * gap.var() + 1e-20)  # the gap's autocorrelation
+    bounding = (gap >= 0).all() or (gap <= 0).all()  # as a high or a low
+    reach, limit = (4, min(0.7, 1 - 20 / len(gap))) if bounding else (1.5, 0.35)
+    beside = 0.15 * move < np.abs(gap).mean() < reach * move and memory < limit  # nearer are two funds of one index
+    scaled = np.median(np.abs(np.diff(gap))) < 0.01 * np.median(np.abs(moves))  # as a market value
+    smooth = np.diff(steps).var() < 0.5 * steps.var() and np.diff(moves).var() > moves.var()
+    trailing = smooth and np.corrcoef(steps, -gap[1:])[0, 1] > 0.7  # as a moving average
+    return bool(beside or scaled or trailing)
+
+
+def twin_columns(closes: Any) -> list[str]:
+    """Two columns of one asset, if there are any. Each is compared with the one that it follows most closely."""
+    logs = np.log(closes.tail(250))
+    if len(logs) < 20 or logs.shape[1] < 2:
+        return []
+    covariance = np.cov(logs.to_numpy().T)
+    spreads = covariance.diagonal()[:, None] + covariance.diagonal() - 2 * covariance
+    np.fill_diagonal(spreads, np.inf)
+    pairs = zip(logs.columns, logs.columns[spreads.argmin(axis=1)], strict=True)
+    twins = next((pair for pair in pairs if of_one_asset(*logs[list(pair)].to_numpy().T)), ())
+    return [name for name in closes if name in twins]
+
+
+def close_of_bars(table: Any) -> list[str]:
+    """Of an open, a high, a low and a close in any order, the one that the next open follows, if that is plain."""
+    logs = np.log(table.where(table > 0).dropna())
+    if len(logs) < 10 or logs.shape[1] != 4:
+        return []
+    low, *inner, high = logs.mean().sort_values().index
+    bracketed = (logs[low] == logs.min(axis=1)) & (logs[high] == logs.max(axis=1))
+    if bracketed.mean() < 0.95 or (logs[high] - logs[low]).median() > 4 * logs[inner[0]].diff().abs().mean():
+        return []
+    overnight = {close: (logs[open_] - logs[close].shift()).abs().mean() for close, open_ in (inner, inner[::-1])}
+    return [close for close in inner if overnight[close] < 0.8 * max(overnight.values())]
+
+
+def price_columns(place: str, table: Any, assets: Sequence[str], one_asset: bool) -> list[str]:
+    """The columns of a table of numbers to trade: those of --assets, or a close by its name, or by their behaviour."""
+    if named := [column for name in assets if (column := matching(name, table.columns))]:
+        return list(dict.fromkeys(named))
+    closes = named_like(table.dropna(axis=1, how="all"), CLOSE_NAMES)
+    bars = named_like(table, ("open", "high", "low", "volume"))
+    verdicts = {name: why_no_price(column) for name, column in table.items()}
+    prices = [name for name, (reason, _) in verdicts.items() if not reason]
+    if "*" in assets and not one_asset and len(closes + bars) < 3:
+        for name in table.columns.difference(prices):
+            print(f"Warning: {name} is traded, but it is {verdicts[name][0]}. Start a new run with --assets NAME...")
+        return list(table)
+    if closes and (one_asset or len(closes + bars) > 1):
+        return closes[:1]
+    if close := close_of_bars(table[prices]):
+        return close
+    require(len(prices) < 2 or not one_asset, f"{place}: which of {', '.join(prices)} is the closing price? Name it "
+            "with --assets.")
+    doubts = [f"{name} is {reason}. " for name, (reason, sure) in verdicts.items() if reason and not (sure and prices)]
+    require(prices and (one_asset or not doubts), f"{place}: which columns are prices? {''.join(doubts[:5])}"
+            f"Name them, as in --assets {shlex.join(prices) or 'NAME...'}")
+    return prices
+
+
+# ── Files of prices
+ABRIDGED = r"(?<=\d) ?[kKMB%]$"  # a volume of 1.5M, or a change of 0.2%
+
+
+def without_currency(column: Any) -> Any:
+    """Takes off a short word that the column's numbers share, as in 12 zł or USD 12."""
+    shapes = column[~column.isin(MISSING)].head(50).str.replace(r"-?\d(?:.*\d)?", "#", regex=True).mode()
+    if shapes.empty or len(shapes[0]) > 5 or not re.search(r"[^\W\d].*#|#.*[^\W\d]", shapes[0]):
+        return column
+    before, _, after = shapes[0].partition("#")
+    return column.str.removeprefix(before).str.removesuffix(after)
+
+
+def as_quotes(file: Path, cells: Any) -> Any:
+    """A table of numbers. What is abridged is no price and becomes NaN, after it has shown the decimal mark."""
+    whole = cells.map(lambda cell: re.sub(ABRIDGED, "", cell) if cell.endswith((*"kKMB%",)) else cell)
+    texts = whole.apply(without_currency)
+    texts.attrs = cells.attrs
+    return import_pandas().DataFrame(as_numbers(file, texts), cells.index, cells.columns).where(whole == cells)
+
+
+def header_levels(fields: list[str], upper: list[str]) -> tuple[list[str], list[str]]:
+    """Each column's field and ticker, where two rows name them in either order, as from yfinance."""
+    if all(upper) and named_like(upper, CLOSE_NAMES):
+        return upper, fields
+    return fields, upper if upper and all(upper) and len(set(fields)) < len(fields) else [""] * len(fields)
+
+
+def ticker_column(cells: Any, dates: Any) -> str | None:
+    """In the long format, the column that tells the rows of one date apart."""
+    def is_key(name: str) -> bool:
+        column = cells[name]
+        return (column.nunique() <= len(column) / 2 and column.str.contains(r"[^\W\d]|^\d{4,}$").mean() > 0.9
+                and (column + dates.astype(str)).duplicated().mean() < 0.05)
+
+    others = cells if dates.duplicated().mean() > 0.1 else ()
+    return next(filter(is_key, [*named_like(cells, ("symbol", "ticker")), *others]), None)
+
+
+def read_tickers(file: Path) -> tuple[dict[str, tuple[Any, Any]], Any, Any]:
+    """Each ticker's cells and their numbers, under "" if the file has no tickers; the dates' cells; and the dates."""
+    pandas, cells = import_pandas(), read_csv(file)
+    require(len(cells) > 1, f"{file} has too few rows.")
+    place = date_column(cells)
+    kept = [i for i, name in enumerate(cells) if i != place and name and not name.startswith("Unnamed: ")]
+    require(kept, f"{file} has no named column of prices.")
+    fields, tickers = header_levels(list(cells.columns[kept]), [cells.attrs["upper"][i] for i in kept])
+    require_distinct(file, [f"{ticker} {field}".strip() for field, ticker in zip(fields, tickers, strict=True)])
+    numbers = as_quotes(file, cells.iloc[:, kept]).set_axis(fields, axis=1)
+    if place is None:  # any text may be dates or tickers, and then the rows are not simply one day after another
+        numeral = r"\D{0,4}[\d.,'’\s]+(?:[eE][+-]?\d+)?\D{0,4}"
+        place = next((i for i, (_, column) in enumerate(cells.head(200).items())
+                      if (column.isin(MISSING) | column.str.fullmatch(numeral)).mean() < 0.5), None)
+    when, cells = cells.iloc[:, [place or 0]], cells.iloc[:, kept].set_axis(fields, axis=1)
+    if place is None:
+        dates = pandas.Series(pandas.to_timedelta(np.arange(len(cells)) * 365.25 / 252, unit="D"), cells.index)
+    else:
+        clock = [column for _, column in cells.items() if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", column.iloc[0])]
+        dates = as_dates(file, when.add(" " + clock[0], axis=0) if clock and ":" not in when.iat[0, 0] else when)
+    if not any(tickers) and (key := ticker_column(cells, dates)):
+        require_cells(file, cells[[key]], cells[[key]] == "", "is empty, but should name the row's asset.")
+        return {ticker: (part.drop(columns=key), numbers.loc[part.index].drop(columns=key))
+                for ticker, part in cells.groupby(key)}, when, dates
+    columns = {ticker: np.equal(tickers, ticker) for ticker in tickers}
+    return {ticker: (cells.loc[:, its], numbers.loc[:, its]) for ticker, its in columns.items()}, when, dates
+
+
+def read_closes(file: Path, assets: Sequence[str], owner: str) -> tuple[dict[tuple[str, str], Any], list[str]]:
+    """Each asset's prices by date, under its ticker and its column's name; and the names of what is left out."""
+    (tickers, when, dates), closes, others = read_tickers(file), dict[tuple[str, str], Any](), []
+    require(dates.dtype.kind == "M" or not owner, f"{file} has no dates, by which to match it with the other files.")
+    for ticker in [ticker for ticker in tickers if matching(ticker, assets)] or tickers:
+        cells, numbers = tickers[ticker]
+        require_order(file, when.loc[cells.index], dates[cells.index])
+        if ticker and cells.isin(MISSING).all(axis=None):  # a download that failed
+            others.append(ticker)
+            continue
+        table = numbers.set_axis(dates[cells.index]).sort_index()
+        is_text = 2 * numbers.count() < (~cells.isin(MISSING)).sum()
+        chosen = price_columns(f"{file} {ticker}".strip(), table.loc[:, ~is_text], assets, bool(ticker or owner))
+        require_numbers(file, cells[chosen], numbers[chosen])
+        require_cells(file, cells[chosen], numbers[chosen] <= 0, "is not above 0, as a price must be. If it is "
+                      "missing, leave it empty.")
+        closes |= {(ticker or owner, name): table[name] for name in chosen}
+        others += [name for name in cells if name not in chosen]
+    return closes, others
+
+
+def print_prices(quoted: Any, closes: Any, others: list[str]) -> None:
+    days, gaps = closes.index, quoted.loc[closes.index].isna().sum()
+    period = (f"from {days[0].date()} to {days[-1].date()}" if days.dtype.kind == "M" else
+              "without dates, taken as trading days, oldest first")
+    print(f"Assets: {', '.join(closes)}. {len(days)} rows {period}.")
+    if others:
+        print(f"Left out: {', '.join(dict.fromkeys(others))}. To choose otherwise, give --assets.")
+    if len(days) < len(quoted):
+        print(f"{quoted.notna().idxmax().idxmax()} starts later, so {len(quoted) - len(days)} early rows are left out.")
+    if gaps.any():
+        print(f"Gaps that keep the last price: {', '.join(f'{n} in {name}' for name, n in gaps.items() if n)}.")
+
+
+def read_prices(path: Path, assets: Sequence[str] = ()) -> Prices:
+    """The period begins once every asset has a price. In a gap an asset keeps its last one, so nothing looks ahead."""
+    files = sorted(path.glob("[!.~]*.[cCtT][sS][vV]")) or sorted(path.glob("[!.~]*.txt"))
+    require(files or not path.is_dir(), f"--data {path} holds no CSV file.")
+    series, others = dict[tuple[str, str], Any](), list[str]()
+    for file in [file for file in files if matching(file.stem, assets)] or files or [path]:
+        closes, names = read_closes(file, assets, owner=file.stem if len(files) > 1 else "")
+        require(not series.keys() & closes.keys(), f"{file} has an asset that an earlier file of its folder has too.")
+        series, others = series | closes, others + names
+    known = [name for key in series for name in key if name] + [file.stem for file in files]
+    for name in assets:
+        require(name == "*" or matching(name, known), f"--assets {name}: {path} has no ticker or column of numbers "
+                f"of that name. It has {', '.join(dict.fromkeys(known + others))}.")
+    require(series, f"{path} has no prices.")
+    if len(files) > 1 and all(prices.index.normalize().is_unique for prices in series.values()):  # daily, at any hour
+        series = {key: prices.set_axis(prices.index.normalize()) for key, prices in series.items()}
+    quoted = import_pandas().DataFrame({f"{ticker} ({name})" if ticker else name: prices
+                                        for (ticker, name), prices in series.items()}).sort_index().dropna(how="all")
+    closes = quoted.ffill().dropna()
+    require(len(closes), f"{path} has no price of {quoted.count().idxmin()}. Leave it out with --assets.")
+    twins = [] if assets else twin_columns(closes)
+    require(not twins, f"{path}: {' and '.join(twins)} seem to describe one asset. Name the closing prices with "
+            f"--assets, from: {', '.join(closes)}.")
+    print_prices(quoted, closes, others)
+    return Prices(closes.index.to_numpy(f"{closes.index.dtype.kind}8[s]"), closes.to_numpy().copy("C"))
+
+
 # ── The market
-def read_prices(file: Path) -> Prices:
-    """The dates are in the column named Date, or else in the first one."""
-    cells = read_csv(file)
-    require(len(cells) > 1 and cells.shape[1] > 1, f"{file} has too few rows or columns for dates and prices.")
-    is_date = np.arange(cells.shape[1]) == (cells.columns.str.lower() == "date").argmax()
-    dates, cells = as_dates(file, cells.loc[:, is_date]), cells.loc[:, ~is_date & (cells.columns != "")]
-    require(cells.shape[1], f"{file} has no named column of prices.")
-    require(len({"open", "high", "low", "close", "volume"} & set(cells.columns.str.lower())) < 3,
-            f"{file} has one asset's open, close and the like. Give one column of closing prices for each asset.")
-    closes = as_numbers(file, cells)
-    require_cells(file, cells, closes <= 0, "is not above 0, as a price must be.")
-    return Prices(np.sort(dates), closes[np.argsort(dates)])
-
-
 class Backtest(gym.Env):
     """Trades the validation days and then the test days, each from cash.
 
@@ -1380,10 +1656,10 @@ class Backtest(gym.Env):
 
     def figure(self) -> Any:
         figure = new_figure(6.4, 4)
-        axes = figure.subplots()
+        axes, days = figure.subplots(), self.dates if self.dates.dtype.kind == "M" else range(len(self.dates))
         for name, market in ({"agent": self.test} | self.baselines).items():
             wealth = np.exp(np.cumsum([0, *market.growths]))
-            axes.plot(self.dates[:len(wealth)], wealth, label=name.replace("_", " "))
+            axes.plot(days[:len(wealth)], wealth, label=name.replace("_", " "))
         axes.set(title=self.title.replace("$", r"\$"), ylabel="Wealth", yscale="log")
         decades = np.ptp(np.log10(axes.get_ylim()))
         axes.yaxis.set(major_formatter="{x:g}", minor_formatter="{x:g}" if decades < 1 else "")
@@ -1399,6 +1675,7 @@ class Backtest(gym.Env):
 
 
 def make_env(args: Args, render_mode: str | None = None) -> gym.Env:
+    require(args.data or set(args.assets) <= {"*"}, "--assets goes with --data.")
     require(args.window >= 3, f"--window must be at least 3, not {args.window}.")
     require(args.cost < 0.5, f"--cost must be below 0.5, not {args.cost}: a trade could cost all the wealth.")
     counts = [len(days) for days in split_days(args)]

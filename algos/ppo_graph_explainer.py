@@ -1245,31 +1245,33 @@ class DataStamp:
                 "--data does not hold the data that this run began with.")
 
 
-# ── This script's own
-def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
-    require_one_rollout(args)
-    require_minibatches(args)
-    require(args.hidden_sizes, "--hidden-sizes needs at least one layer.")
-
-
+# ── Files of graphs
 def read_integers(file: Path, columns: int) -> tuple[np.ndarray, list[int]]:
-    """[rows, columns], and each row's number in the file."""
-    rows = {number: cells for number, line in enumerate(read_text(file).split("\n"), start=1)
-            if (cells := re.findall(r'[^\s,;"]+', line))}
+    """[rows, columns], and each row's number in the file. numpy.savetxt writes 1 as 1.000e+00."""
+    lines = re.sub(r'[,;"]|#.*', " ", read_text(file)).split("\n")
+    rows = [number for number, line in enumerate(lines, start=1) if line.strip()]
     require(rows, f"{file} is empty.")
-    for number, cells in rows.items():
-        require(len(cells) == columns, f"{file}, row {number} has {len(cells)} values, and needs {columns}.")
-        for column, cell in enumerate(cells, start=1):
-            require(re.fullmatch(r"[+-]?[0-9]{1,18}", cell),
-                    f'{file}, row {number}, column {column}: "{cell[:40]}" is not a whole number.')
-    return np.array(list(rows.values()), int), list(rows)
+    try:
+        values = np.loadtxt(lines, np.longdouble, ndmin=2)
+    except ValueError as error:  # NumPy counts the row of a bad value from 0, and skips blank ones
+        reason = re.sub(r"(?<=at row )\d+(?=,)", lambda row: str(rows[int(row[0])]), str(error).partition(";")[0])
+        raise UsageError(f"{file} needs {columns} whole numbers in each row: {reason}") from error
+    require(values.shape[1] == columns, f"{file} has {values.shape[1]} values in a row, and needs {columns}.")
+    for row, column in np.argwhere((values != values.round()) | (np.abs(values) >= 1e18))[:1]:
+        raise UsageError(f"{file}, row {rows[row]}, column {column + 1}: {values[row, column]:g} is not a whole "
+                         "number.")
+    return values.astype(int), rows
 
 
 def read_graphs(folder: Path) -> Graphs:
     """The TU format: NAME_A.txt, NAME_graph_indicator.txt, NAME_graph_labels.txt and maybe NAME_node_labels.txt."""
     def find(part: str, needed: bool = True) -> Any:
-        files = [file for file in folder.glob("[!.]*") if file.name.lower().endswith(f"_{part}.txt".lower())]
-        require(len(files) == 1 or not (files or needed), f"--data {folder} needs one file named NAME_{part}.txt.")
+        for place in ("", "raw/", "*/raw/"):  # PyTorch Geometric keeps them in ROOT/NAME/raw
+            if files := [file for file in folder.glob(f"{place}[!.]*")
+                         if file.name.lower().endswith(f"_{part}.txt".lower())]:
+                break
+        require(len(files) == 1 or not (files or needed), f"--data {folder} needs one file named NAME_{part}.txt, "
+                f"and has {len(files)}.")
         return files[0] if files else None
 
     def counted_from_one(file: Path, columns: int, count: int, things: str) -> np.ndarray:
@@ -1280,6 +1282,7 @@ def read_graphs(folder: Path) -> Graphs:
         return values - 1
 
     require(folder.is_dir(), f"--data {folder} is not a folder.")
+    folder = find("A").parent
     labels, _ = read_integers(find("graph_labels"), 1)
     graph_of = counted_from_one(find("graph_indicator"), 1, len(labels), "graph")[:, 0]
     edges = counted_from_one(find("A"), 2, len(graph_of), "node")
@@ -1296,6 +1299,13 @@ def read_graphs(folder: Path) -> Graphs:
     edges = edges[edges[:, 0] != edges[:, 1]]
     return Graphs(np.unique(np.vstack([edges, np.flip(edges, axis=1)]), axis=0), graph_of, types, classes,
                   list(map(str, type_names)), list(map(str, class_names)))
+
+
+# ── This script's own
+def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
+    require_one_rollout(args)
+    require_minibatches(args)
+    require(args.hidden_sizes, "--hidden-sizes needs at least one layer.")
 
 
 def random_graphs_like(args: Args, adjacency: np.ndarray, count: int = 50) -> list[tuple[np.ndarray, np.ndarray]]:

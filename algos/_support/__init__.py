@@ -8,4 +8,5 @@ A variant that builds on the usual definition imports it under another name, and
 
 ORDER = ("errors", "flags", "spaces", "environments", "checkpoints", "evaluation", "memory", "run", "stepping",
          "masks", "replay", "vectors", "processes", "workers", "ranks", "pixels", "atari", "teams", "demonstrations",
-         "pictures", "tables", "portfolios", "released", "scripts", "main")
+         "pictures", "tables", "graphs", "labels", "dates", "price_columns", "prices", "portfolios", "released",
+         "scripts", "main")

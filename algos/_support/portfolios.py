@@ -1,34 +1,18 @@
 """The market"""
 
 import math
-from pathlib import Path
 from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from .above import Market, Prices, performance, split_days
+from .above import Market, performance, split_days
 from .errors import require
 from .flags import Args
 from .pictures import figure_pixels, new_figure, shown
 from .run import Run
 from .stepping import Envs
-from .tables import as_dates, as_numbers, read_csv, require_cells
-
-
-def read_prices(file: Path) -> Prices:
-    """The dates are in the column named Date, or else in the first one."""
-    cells = read_csv(file)
-    require(len(cells) > 1 and cells.shape[1] > 1, f"{file} has too few rows or columns for dates and prices.")
-    is_date = np.arange(cells.shape[1]) == (cells.columns.str.lower() == "date").argmax()
-    dates, cells = as_dates(file, cells.loc[:, is_date]), cells.loc[:, ~is_date & (cells.columns != "")]
-    require(cells.shape[1], f"{file} has no named column of prices.")
-    require(len({"open", "high", "low", "close", "volume"} & set(cells.columns.str.lower())) < 3,
-            f"{file} has one asset's open, close and the like. Give one column of closing prices for each asset.")
-    closes = as_numbers(file, cells)
-    require_cells(file, cells, closes <= 0, "is not above 0, as a price must be.")
-    return Prices(np.sort(dates), closes[np.argsort(dates)])
 
 
 class Backtest(gym.Env):
@@ -74,10 +58,10 @@ class Backtest(gym.Env):
 
     def figure(self) -> Any:
         figure = new_figure(6.4, 4)
-        axes = figure.subplots()
+        axes, days = figure.subplots(), self.dates if self.dates.dtype.kind == "M" else range(len(self.dates))
         for name, market in ({"agent": self.test} | self.baselines).items():
             wealth = np.exp(np.cumsum([0, *market.growths]))
-            axes.plot(self.dates[:len(wealth)], wealth, label=name.replace("_", " "))
+            axes.plot(days[:len(wealth)], wealth, label=name.replace("_", " "))
         axes.set(title=self.title.replace("$", r"\$"), ylabel="Wealth", yscale="log")
         decades = np.ptp(np.log10(axes.get_ylim()))
         axes.yaxis.set(major_formatter="{x:g}", minor_formatter="{x:g}" if decades < 1 else "")
@@ -93,6 +77,7 @@ class Backtest(gym.Env):
 
 
 def make_env(args: Args, render_mode: str | None = None) -> gym.Env:
+    require(args.data or set(args.assets) <= {"*"}, "--assets goes with --data.")
     require(args.window >= 3, f"--window must be at least 3, not {args.window}.")
     require(args.cost < 0.5, f"--cost must be below 0.5, not {args.cost}: a trade could cost all the wealth.")
     counts = [len(days) for days in split_days(args)]

@@ -5,8 +5,11 @@ import contextlib
 import csv
 import io
 import re
+import unicodedata
 import zlib
 from collections import Counter
+from collections.abc import Collection, Iterable
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,10 @@ from .errors import UsageError, require
 from .run import Run
 
 MAX_FILE_MEGABYTES = 200
+MISSING = ("", "?", ".", "-", "--", "–", "—", "NA", "N/A", "n/a", "n.a.", "#N/A", "#N/A N/A", "#NV", "#N/D", "ND",
+           "NaN", "nan", "null", "NULL", "None")
+TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+NUMERAL = r"[\W\d]*\d[\W\deE]*"  # a number or a date, in any locale
 
 
 def read_text(file: Path) -> str:
@@ -48,56 +55,81 @@ def import_pandas() -> Any:
     return pandas
 
 
-def header_row(file: Path, rows: dict[int, list[str]]) -> int:
-    """The last row of words before the numbers begin. Any above it are titles."""
-    width = Counter(sum(map(bool, row)) for row in rows.values()).most_common(1)[0][0]
-    above: list[tuple[bool, int]] = []
-    for number, row in rows.items():
-        cells = list(filter(None, row))
-        values = sum(bool(re.fullmatch(r"(?i)[\W\d]*\d[\W\de]*|true|false|yes|no", cell)) for cell in cells)
-        if 2 * len(cells) >= width and 2 * values >= len(cells):
-            require(above or not re.search(r"\d", row[0]), f"{file}, row {number}: the column names are missing.")
-            return max(above, default=(True, number))[1]  # with no row above, the names are numbers
-        if 2 * len(cells) >= width:
-            above.append((not values, number))
-    return above[0][1]
+def folded(name: str) -> str:
+    """Letter case, Unicode's forms of one letter and ARFF's backslashes make no difference to a name."""
+    return unicodedata.normalize("NFKC", name).replace("\\", "").casefold()
+
+
+def matching(name: str, names: Collection[str]) -> str | None:
+    """The name as it is spelled among the names."""
+    return name if name in names else next((other for other in names if folded(other) == folded(name)), None)
+
+
+def require_distinct(file: Path, names: Iterable[str]) -> None:
+    for name, count in Counter(filter(None, names)).most_common(1):
+        require(count == 1, f"{file}: {count} columns are named {name}.")
+
+
+def header_row(file: Path, rows: Any) -> int:
+    """The last full row of words before the numbers begin. Any above it are titles."""
+    filled, digits = rows != "", rows.map(lambda cell: bool(re.search(r"\d", cell)))
+    values = rows.map(lambda cell: bool(re.fullmatch(NUMERAL, cell)) or cell.lower() in TRUTHS)
+    full = (2 * filled.sum(axis=1) >= filled.sum(axis=1).mode().max()) & (
+        filled.iloc[:, 1:].any(axis=1) | (rows.shape[1] == 1))
+    numeric = values.iloc[len(rows) // 2:].any()
+    words = (filled & ~values & ~rows.isin(MISSING)).loc[:, numeric].sum(axis=1)
+    first = (full & values.any(axis=1) & (values.sum(axis=1) >= words)).idxmax()
+    numbers = rows.loc[first, values.loc[first]].tolist()
+    counted = numbers[:3] == ["0", "1", "2"]  # as pandas names columns that have no name
+    if (above := full & (rows.index < first)).any():
+        return (above.astype(int) + (above & ~values.any(axis=1)))[::-1].idxmax()
+    named = ~digits.loc[first] & ~rows.loc[first].isin(MISSING) & (digits.mean() >= 0.5)
+    require(counted or named.any() or not (numbers and rows.at[first, rows.columns[0]]),
+            f"{file}, row {first}: the column names are missing.")
+    return first
 
 
 def read_csv(file: Path) -> Any:
-    """A pandas table of the cells as text, indexed by row number, without titles and blank rows and columns."""
+    """A pandas table of the cells as text, indexed by row number, without titles, notes and blank rows and columns.
+
+    attrs["upper"] is the row above the names, which in a header of two levels is the other level.
+    """
     pandas, text = import_pandas(), read_text(file)
     lines = [line for line in text[:1_000_000].split("\n")[:200] if line.strip()]
     separator = next((mark for mark in "\t;|" if 2 * sum(mark in line for line in lines) > len(lines)), ",")
-    try:
-        rows = dict(enumerate(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), start=1))
+    try:  # pandas.read_csv cannot tell a short row from one with empty cells
+        split = list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
     except csv.Error as error:
         raise UsageError(f"{file} is not a CSV file: {error}.") from error
-    rows = {number: [cell.strip() for cell in row] for number, row in rows.items() if "".join(row).strip()}
+    rows = pandas.DataFrame(np.array(list(zip_longest(*split, fillvalue="")), object).T, dtype=object).map(str.strip)
+    rows.index += 1
+    rows = rows.loc[(rows != "").any(axis=1), (rows != "").any()]
     require(len(rows) > 1, f"{file} needs a row of column names, and rows of numbers below it.")
-    header = header_row(file, rows)
-    names = rows[header]
-    for name, count in Counter(filter(None, names)).most_common(1):
-        require(count == 1, f"{file}, row {header}: {count} columns are named {name}.")
-    body = {number: row for number, row in rows.items() if number > header}
-    for number, row in body.items():
-        require(not any(row[len(names):]), f"{file}, row {number} has more cells than row {header} has names.")
-    cells = pandas.DataFrame([(row + [""] * len(names))[:len(names)] for row in body.values()], list(body), names, str)
-    cells.attrs["separator"] = separator
-    return cells.loc[:, (cells != "").any().to_numpy() | (cells.columns != "")]
+    header = header_row(file, rows.head(200))
+    names, cells = rows.loc[header], rows.loc[header + 1:]
+    for number in cells.index[(cells.loc[:, len(split[header - 1]):] != "").any(axis=1)][:1]:
+        raise UsageError(f"{file}, row {number} has more cells than row {header} has names.")
+    if rows.shape[1] > 1:  # words alone in a row: the name of pandas' index at the top, or a note at the bottom
+        alone = (cells.iloc[:, 1:] == "").all(axis=1) & cells.iloc[:, 0].str.contains(r"[^\W\d]{2}")
+        cells = cells[~(alone.cummin() | alone[::-1].cummin()[::-1])]
+    kept = (cells != "").any() | (names != "")
+    cells = cells.loc[:, kept].set_axis(names[kept].tolist(), axis=1)
+    cells.attrs = {"separator": separator, "upper": tuple(rows.shift(fill_value="").loc[header, kept])}
+    return cells
 
 
 def as_numbers(file: Path, cells: Any) -> np.ndarray:
-    """Reads 1234.5, 1,234.5, 1.234,5 and $1 234.50. The whole table decides which mark is the decimal one."""
+    """Reads 1234.5, 1,234.5, 1.234,5 and $1 234.50, or gives NaN. The whole table decides on the decimal mark."""
     pandas = import_pandas()
     codes, distinct = pandas.factorize(cells.to_numpy().ravel())
-    texts = pandas.Series(distinct, dtype=str).str.replace("[\\s\u00a0\u202f'’$€£¥]", "", regex=True)
-    texts = texts.str.replace("−", "-").str.lower().replace({"true": "1", "yes": "1", "false": "0", "no": "0"})
+    texts = pandas.Series(distinct, dtype=str).str.replace("[\\s\u00a0\u202f'’$¢-¥฿₠-₿￥]", "", regex=True)
+    texts = texts.str.replace("−", "-").str.lower().replace(TRUTHS)
 
     def refuse(bad: Any, complaint: str) -> None:
         require_cells(file, cells, np.asarray(bad)[codes].reshape(cells.shape), complaint)
 
-    def groups_thousands(mark: str, other: str) -> Any:
-        return texts.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+(?:[{other}]\d*)?")
+    def groups_thousands(mark: str, other: str) -> Any:  # India writes 1,23,456
+        return texts.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{2,3}})*[{mark}]\d{{3}}(?:[{other}]\d*)?")
 
     def is_decimal(mark: str, other: str) -> Any:
         return texts.str.fullmatch(rf"[+-]?[\d{other}]*[{mark}]\d+(?:e[+-]?\d+)?") & ~groups_thousands(mark, other)
@@ -111,37 +143,11 @@ def as_numbers(file: Path, cells: Any) -> np.ndarray:
     decimal, thousands = ",." if commas.any() else ".,"
     texts = texts.mask(groups_thousands(thousands, decimal), texts.str.replace(thousands, "")).str.replace(decimal, ".")
     numbers = pandas.to_numeric(texts, errors="coerce").to_numpy(float, na_value=np.nan)
-    refuse(texts == "", "is empty. Fill it in, or remove its row or its column.")
-    refuse(~(np.abs(numbers) < 1e30), "is not a finite number.")
-    return numbers[codes].reshape(cells.shape)
+    return np.where(np.abs(numbers) < 1e30, numbers, np.nan)[codes].reshape(cells.shape)
 
 
-def as_dates(file: Path, cells: Any) -> np.ndarray:
-    """Reads a table of one column. In dates like 01/02/2020, the whole column decides whether the day comes first."""
-    pandas, pattern = import_pandas(), r"^(\d\d?)[./-] ?(\d\d?)[./-] ?(\d\d)"
-    texts = cells.iloc[:, 0].str.replace(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+", "", regex=True)
-
-    def refuse(bad: Any, complaint: str) -> None:
-        require_cells(file, cells, np.asarray(bad)[:, None], complaint)
-
-    first, second, _ = texts.str.extract(pattern).astype(float).to_numpy().T
-    refuse(min(first > 12, second > 12, key=sum), "has its day and month in another order than the rest.")
-    if not ((first > 12) | (second > 12)).any():
-        refuse(np.abs(first - second) > 0, "may have the day or the month first. Write dates as 2020-12-31.")
-    texts = texts.str.replace(r"^([A-Za-z]{3})-(\d\d)$", r"1-\1-\2", regex=True)  # a month, as Jan-20
-    texts = texts.str.replace(pattern, r"\2/\1/\3" if (first > 12).any() else r"\1/\2/\3", regex=True)
-    if texts.str.fullmatch(r"\d{5}").all():  # a spreadsheet's count of days
-        dates = pandas.to_datetime(texts.astype(int), unit="D", origin="1899-12-30", utc=True)
-    else:
-        whole = texts.str.contains(r"\d{4}|^\w+[ ./-]+\w+[ ,./-]+\d")  # pandas would make up a missing year
-        dates = pandas.to_datetime(texts.where(whole), format="mixed", errors="coerce", utc=True)
-    refuse(dates.isna(), "is not a date. Write dates as 2020-12-31.")
-    moments = dates.dt.tz_localize(None).to_numpy("datetime64[s]")
-    gaps = np.sign(np.diff(moments).astype(int))
-    refuse(np.append(False, gaps == 0), "repeats the date above it. Give each asset its own column.")
-    refuse(np.append(False, gaps != (1 if gaps.sum() >= 0 else -1)), "is out of order. Sort the rows by date, and "
-           "write dates as 2020-12-31.")
-    return moments
+def require_numbers(file: Path, cells: Any, numbers: Any) -> None:
+    require_cells(file, cells, np.isnan(np.asarray(numbers)) & ~cells.isin(MISSING), "is not a finite number.")
 
 
 class DataStamp:

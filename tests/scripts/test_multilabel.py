@@ -103,7 +103,7 @@ def test_the_folds_cover_the_file(labeller):
 @pytest.mark.parametrize(("files", "flags", "words"), [
     ({"a.csv": CSV}, {}, "Which columns"), ({"a.csv": CSV}, {"labels": ["green"]}, "no column named green"),
     ({"a.csv": CSV}, {"labels": ["x"]}, 'row 3, column x: "0.5" is neither 0 nor 1'),
-    ({"a.arff": ARFF.replace("0.5", "?", 1)}, {"num_labels": 2}, "row 8, column x"),
+    ({"a.arff": ARFF.replace("0.5,1,1", "0.5,1,?", 1)}, {"num_labels": 2}, "row 8, column red"),
     ({"a.arff": ARFF + "1,2\n"}, {"num_labels": 2}, "line 19"), ({"a.arff": ARFF, "a.xml": "<"}, {}, "not valid XML"),
     ({"a.arff": "@relation r\n@attribute x real\n@attribute a {n,y}\n@data\n1,n"}, {"num_labels": 2}, "label a needs"),
     ({"a.csv": CSV[:36]}, {"num_labels": 2}, "too few rows"), ({"a.csv": CSV}, {"num_labels": 4}, "no column left")])

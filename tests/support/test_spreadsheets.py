@@ -47,15 +47,13 @@ def test_every_spelling_gives_the_same_prices(read, content):
     (dated("%d/%m/%Y").replace("03/02", "02/13"), "in another order"),
     (CLEAN.replace("01-13", "13-45"), "row 3, column Date"), (CLEAN.replace("01-13", "01-02"), "repeats the date"),
     (CLEAN.replace("01-13", "03-13"), "row 4, column Date"),
-    (CLEAN.replace("1300", ""), 'row 3, column A: "" is empty'),
     ("Title\n\n" + CLEAN.replace("1.125", "-1"), 'row 5, column B: "-1" is not above 0'),
-    (CLEAN.replace("0.25", "n/a"), 'row 2, column B: "n/a"'), (CLEAN.replace("0.25", "inf"), "not a finite number"),
+    (CLEAN.replace("0.25", "0.2O"), 'row 2, column B: "0.2O"'), (CLEAN.replace("0.25", "inf"), "not a finite number"),
     (EUROPEAN.replace("0,25", "0.25"), 'row 2, column B: "0.25" has another decimal mark'),
     ("Date;A\n2020-01-01;1,234\n2020-01-02;1,235\n", "decimals or thousands"),
     (CLEAN.replace("1300", "1,300"), "row 3 has more cells"), (CLEAN.replace("B", "A"), "2 columns are named A"),
     (CLEAN.partition("\n")[2], "names are missing"), ("", "needs a row of column names"),
-    (dated("%m/%d"), "is not a date"), ("Date,Open,High,Close\n2020-01-01,1,2,1\n2020-01-02,1,2,1", "one asset's"),
-    (CLEAN.replace("1234.5,0.25", "n/a,n/a"), "row 2, column A"), ("A,B\n1.5,2\n1.6,3\n", "is not a date"),
+    (dated("%m/%d"), "is not a date"), (CLEAN.replace("1234.5,0.25", "#REF!,#REF!"), "row 2, column A"),
     (b"PK\x03\x04\x00\x00", "save it as CSV")])
 def test_what_is_ambiguous_or_unusable_is_named(read, content, words):
     with pytest.raises(ValueError, match=re.escape(words)):

@@ -3,7 +3,6 @@
 import math
 import os
 import random
-import re
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -17,12 +16,12 @@ from pydantic import NonNegativeInt
 
 from .. import flags
 from ..above import Agent, GraphBuilding, Graphs, motif_graphs
-from ..errors import UsageError, require
+from ..errors import require
 from ..flags import require_minibatches, require_one_rollout
+from ..graphs import read_graphs
 from ..pictures import figure_pixels, new_figure, shown
 from ..run import Run
 from ..stepping import Envs
-from ..tables import read_text
 
 
 class Args(flags.Args):
@@ -46,52 +45,6 @@ def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Spac
     require_one_rollout(args)
     require_minibatches(args)
     require(args.hidden_sizes, "--hidden-sizes needs at least one layer.")
-
-
-def read_integers(file: Path, columns: int) -> tuple[np.ndarray, list[int]]:
-    """[rows, columns], and each row's number in the file."""
-    rows = {number: cells for number, line in enumerate(read_text(file).split("\n"), start=1)
-            if (cells := re.findall(r'[^\s,;"]+', line))}
-    require(rows, f"{file} is empty.")
-    for number, cells in rows.items():
-        require(len(cells) == columns, f"{file}, row {number} has {len(cells)} values, and needs {columns}.")
-        for column, cell in enumerate(cells, start=1):
-            require(re.fullmatch(r"[+-]?[0-9]{1,18}", cell),
-                    f'{file}, row {number}, column {column}: "{cell[:40]}" is not a whole number.')
-    return np.array(list(rows.values()), int), list(rows)
-
-
-def read_graphs(folder: Path) -> Graphs:
-    """The TU format: NAME_A.txt, NAME_graph_indicator.txt, NAME_graph_labels.txt and maybe NAME_node_labels.txt."""
-    def find(part: str, needed: bool = True) -> Any:
-        files = [file for file in folder.glob("[!.]*") if file.name.lower().endswith(f"_{part}.txt".lower())]
-        require(len(files) == 1 or not (files or needed), f"--data {folder} needs one file named NAME_{part}.txt.")
-        return files[0] if files else None
-
-    def counted_from_one(file: Path, columns: int, count: int, things: str) -> np.ndarray:
-        values, rows = read_integers(file, columns)
-        for row, column in np.argwhere((values < 1) | (values > count))[:1]:
-            raise UsageError(f"{file}, row {rows[row]}, column {column + 1}: there is no {things} "
-                             f"{values[row, column]}. They are counted from 1 to {count}.")
-        return values - 1
-
-    require(folder.is_dir(), f"--data {folder} is not a folder.")
-    labels, _ = read_integers(find("graph_labels"), 1)
-    graph_of = counted_from_one(find("graph_indicator"), 1, len(labels), "graph")[:, 0]
-    edges = counted_from_one(find("A"), 2, len(graph_of), "node")
-    kinds = read_integers(file, 1)[0] if (file := find("node_labels", needed=False)) else np.zeros_like(graph_of)
-    require(len(kinds) == len(graph_of), f"{file} has {len(kinds)} rows, for {len(graph_of)} nodes.")
-    for graph in np.setdiff1d(range(len(labels)), graph_of)[:1]:
-        raise UsageError(f"{find('graph_indicator')} gives graph {graph + 1} no node.")
-    for i, j in edges[graph_of[edges[:, 0]] != graph_of[edges[:, 1]]][:1]:
-        raise UsageError(f"{find('A')} joins nodes {i + 1} and {j + 1}, which are in different graphs.")
-    (class_names, classes), (type_names, types) = (np.unique(x.ravel(), return_inverse=True) for x in (labels, kinds))
-    require(len(labels) >= 5 and 2 <= len(class_names) <= 100 and len(type_names) <= 1000,
-            f"--data {folder} has {len(labels)} graphs, {len(class_names)} classes and {len(type_names)} node types. "
-            "It needs at least 5 graphs, 2 to 100 classes, and at most 1,000 types.")
-    edges = edges[edges[:, 0] != edges[:, 1]]
-    return Graphs(np.unique(np.vstack([edges, np.flip(edges, axis=1)]), axis=0), graph_of, types, classes,
-                  list(map(str, type_names)), list(map(str, class_names)))
 
 
 def random_graphs_like(args: Args, adjacency: np.ndarray, count: int = 50) -> list[tuple[np.ndarray, np.ndarray]]:
