@@ -135,3 +135,10 @@ def test_a_run_from_before_assets_resumes_with_every_column(script):
     torch.save(saved, "run/checkpoint.pt")
     code, out, _ = script.cli("--resume", "run")
     assert code == 0 and out.count("Assets: A, B, C, row. 80 rows without dates") == 1 and "row is traded" in out
+
+
+def test_a_short_file_of_assets_rebased_to_100_shows_no_asset_twice(copies):
+    for seed in range(12):
+        steps = np.random.default_rng(seed).normal(0, 0.015, (35, 30)) * (np.arange(35) > 0)[:, None]
+        table = pd.DataFrame(100 * np.exp(steps.cumsum(axis=0)), DAYS[:35]).add_prefix("asset")
+        assert not copies("ppo_portfolio").twin_columns(table)
