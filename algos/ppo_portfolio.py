@@ -1393,7 +1393,7 @@ def of_one_asset(one: np.ndarray, other: np.ndarray) -> bool:
 def twin_columns(closes: Any) -> list[str]:
     """Two columns of one asset, if there are any. Each is compared with the one that it follows most closely."""
     logs = np.log(closes.tail(250))
-    if len(logs) < 20 or closes.shape[1] < 2:  # assets rebased to one value begin as near as twins
+    if len(logs) < 20 or closes.iloc[0].nunique() < 2:  # assets rebased to one value begin as near as twins
         return []
     covariance = np.cov(logs.to_numpy().T)
     spreads = covariance.diagonal()[:, None] + covariance.diagonal() - 2 * covariance
