@@ -136,6 +136,10 @@ class Hyperparameters:
     """Layer widths of the actor, and of the critic."""
     initial_std: PositiveFloat = 0.6
     """For Box actions: the policy's first standard deviation, where the bounds are -1 and 1."""
+    norm_obs: bool = True
+    """Standardise observations by their running mean and variance."""
+    norm_reward: bool = True
+    """Divide rewards by the running standard deviation of the discounted return."""
 
     env_id: str = "CartPole-v1"
     """A registered id, module:Id, file.py:EnvClass or file.py:function."""
@@ -230,27 +234,6 @@ class Normalizer(nn.Module):
         return torch.where(self.count > 0, standardized, x)  # an `if` would wait for a GPU
 
 
-class RewardScaler(nn.Module):
-    """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
-
-    def __init__(self, num_envs: int, gamma: float) -> None:
-        super().__init__()
-        self.gamma, self.moments = gamma, Normalizer(1)
-        self.running_return = nn.Buffer(torch.zeros(num_envs), persistent=False)  # episodes restart on resume
-
-    def update(self, rollout: Transitions) -> None:
-        returns, running = [], self.running_return
-        for reward, goes_on in zip(rollout.reward, (1 - rollout.terminated) * (1 - rollout.truncated), strict=True):
-            returns.append(reward + self.gamma * running)
-            running = returns[-1] * goes_on
-        self.running_return.copy_(running)
-        self.moments.update(torch.stack(returns).view(-1, 1))
-
-    def scale(self) -> Tensor:
-        """The standard deviation, with a floor for returns that never vary."""
-        return torch.max(self.moments.var.sqrt(), 0.1 * self.moments.mean.abs()) + 1e-8
-
-
 class KFAC(torch.optim.Optimizer):
     """Natural gradient steps, inside one trust region, for the linear layers and the log σ of a network."""
 
@@ -305,7 +288,7 @@ class Agent(nn.Module):
         super().__init__()
         self.observation_space, self.action_space = observation_space, action_space
         inputs = spaces.flatdim(observation_space)
-        self.reward_scaler = RewardScaler(args.num_envs, args.gamma)
+        self.normalizer, self.reward_scaler = Normalizer(inputs), RewardScaler(args.num_envs, args.gamma)
         self.trunk, hidden_sizes = nn.Sequential(), args.hidden_sizes
         if args.joint and hidden_sizes:
             self.trunk = tanh_mlp(inputs, hidden_sizes[:-1], hidden_sizes[-1], math.sqrt(2)).append(nn.Tanh())
@@ -325,13 +308,14 @@ class Agent(nn.Module):
     @torch.inference_mode()
     def act(self, obs: Any, greedy: bool = True) -> Any:
         """One observation as the environment gives it, to one action as the environment takes it."""
-        x = self.trunk(as_input(self, obs))
+        x = self.trunk(self.normalizer(as_input(self, obs)))
         return self.env_actions(self.actor.greedy(x) if greedy else self.actor.sample(x))[0]
 
     @torch.inference_mode()
     def value(self, obs: Any) -> float:
         """The critic's estimate of the discounted return, in the environment's own reward units."""
-        return (self.state_values(self.trunk(as_input(self, obs))) * self.reward_scaler.scale()).item()
+        features = self.trunk(self.normalizer(as_input(self, obs)))
+        return (self.state_values(features) * self.reward_scaler.scale()).item()
 
 
 def collect_rollout(envs: "Envs", policy: Callable[[Tensor], Tensor], num_steps: int) -> Transitions:
@@ -354,16 +338,16 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
             remaining = 1 - run.steps / args.total_timesteps if args.anneal_lr else 1.0
 
             # 1. Run the policy.
-            rollout = collect_rollout(envs, lambda obs: agent.actor.sample(agent.trunk(obs)), args.num_steps)
-            agent.reward_scaler.update(rollout)
-            rewards = rollout.reward / agent.reward_scaler.scale()
+            rollout = collect_rollout(envs, lambda obs: agent.actor.sample(agent.trunk(agent.normalizer(obs))),
+                                      args.num_steps)
+            rollout = normalize_rollout(agent, args, rollout)
 
             # 2. Estimate advantages and returns.
             features = agent.trunk(rollout.obs)
             values = agent.state_values(features)
             with torch.no_grad():
                 next_values = agent.state_values(agent.trunk(rollout.next_obs))
-                advantages = generalized_advantages(rewards, values, next_values, rollout.terminated,
+                advantages = generalized_advantages(rollout.reward, values, next_values, rollout.terminated,
                                                     rollout.truncated, args.gamma, args.gae_lambda)
                 returns = advantages + values
 
@@ -514,12 +498,11 @@ class Args(Hyperparameters):
     """With --play: show the episodes in a window."""
     video: str | None = None
     """With --play: write the first episode to this .gif or .mp4 file."""
-
-    former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
     given = cast(Any, ())  # the flags that the user gave: a resumed run takes the others from its checkpoint
     home = cast(Any, None)  # where a saved run began, and so where its environment may lie
     factory = cast(Any, None)  # the `env` that `train` was given
     cleanup = cast(Any, None)  # see closing_its_run
+    former: ClassVar[dict[str, Any]] = {"norm_obs": False}  # for an older checkpoint
 
     def __new__(cls, **flags: Any) -> Self:
         args = super().__new__(cls)
@@ -580,6 +563,17 @@ def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
                 f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
     require(args.total_timesteps >= checkpoint["steps"],
             f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
+    return args
+
+
+def new_args(args: Args, origin: dict[str, Any]) -> Args:
+    """A new run's settings. Those that give weights their meaning default to the ones that --init-from has saved."""
+    if len(args.given) >= len(asdict(args)):  # as from dataclasses.replace, which passes on the defaults too
+        args.given = ()
+    saved = asdict(saved_args(origin)) if origin else {}
+    given = given_flags(args)
+    args = checked({name: saved[name] for name in ("norm_obs", "norm_reward", "layer_norm") if name in saved} | given)
+    args.given = tuple(given)
     return args
 
 
@@ -965,10 +959,10 @@ class Run(contextlib.ExitStack):
         if self.folder.is_dir():  # a new one is made only when nothing is left to refuse
             self.claim_folder(args)
         self.saved = read_checkpoint(self.folder) if args.resume else {}
-        self.args = args = resumed_args(args, self.saved) if self.saved else checked(asdict(args))
+        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
+        self.args = args = resumed_args(args, self.saved) if self.saved else new_args(args, self.origin)
         if env is not None:
             vars(args).update(factory=env, env_id=f"<{getattr(env, '__name__', 'env').strip('<>')}>")
-        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
         self.device, self.on_evaluation = choose_device(args), callback
         self.callback(set_random_states, random_states(self.device), self.device)
         self.callback(torch.set_num_threads, torch.get_num_threads())
@@ -1220,6 +1214,46 @@ class Envs:
 
 def start_envs(run: Run) -> Envs:
     return Envs(run, open_envs(run, run.args.num_envs))
+
+
+# ── Running statistics, which free the learning from the environment's units
+class RewardScaler(nn.Module):
+    """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
+
+    def __init__(self, num_envs: int, gamma: float) -> None:
+        super().__init__()
+        self.gamma, self.moments = gamma, Normalizer(1)
+        self.running_return = nn.Buffer(torch.zeros(num_envs), persistent=False)  # episodes restart on resume
+
+    def update(self, rollout: Transitions) -> None:
+        returns, running = [], self.running_return
+        continues = (1 - rollout.terminated) * (1 - rollout.truncated)
+        for reward, goes_on in zip(rollout.reward.flatten(1), continues.flatten(1), strict=True):  # a team's too
+            returns.append(reward + self.gamma * running)
+            running = returns[-1] * goes_on
+        self.running_return.copy_(running)
+        self.moments.update(torch.stack(returns).view(-1, 1))
+
+    def scale(self) -> Tensor:
+        """The standard deviation, with a floor for returns that never vary. It is 1 until a reward has been paid."""
+        spread = torch.max(self.moments.var.sqrt(), 0.1 * self.moments.mean.abs())
+        return torch.where(spread > 0, spread + 1e-8, 1.0)
+
+
+def in_standard_units(agent: Agent, steps: Transitions) -> Transitions:
+    """The steps as the networks see them: observations standardised, and rewards divided by the return's spread."""
+    return steps._replace(obs=agent.normalizer(steps.obs), next_obs=agent.normalizer(steps.next_obs),
+                          reward=steps.reward / agent.reward_scaler.scale())
+
+
+def normalize_rollout(agent: Agent, args: Args, rollout: Transitions) -> Transitions:
+    """Adds [steps, envs, ...] to the agent's statistics, and returns them in standard units."""
+    if args.norm_reward:
+        agent.reward_scaler.update(rollout)
+    normalized = in_standard_units(agent, rollout)
+    if args.norm_obs:  # only now, so that the update sees what the policy saw
+        agent.normalizer.update(rollout.obs.flatten(0, 1))
+    return normalized
 
 
 # ── This script's own

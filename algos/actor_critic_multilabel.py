@@ -456,8 +456,10 @@ FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir
 class Args(Hyperparameters):
     predict: str | None = None
     """With --play: print this file's predicted labels as CSV."""
-    ignore_columns: Sequence[str] | None = ()
-    """Columns of --data to leave out, such as identifiers. pandas' "Unnamed: 0" is left out too, except with None."""
+    ignore_columns: Sequence[str] = ()
+    """Columns of --data to leave out, such as identifiers."""
+    ignore_row_numbers: bool = True
+    """Leave out the row numbers that pandas saves as "Unnamed: 0"."""
     seed: NonNegativeInt = 1
     """The same seed gives the same run on a CPU."""
     device: str = "auto"
@@ -487,7 +489,7 @@ class Args(Hyperparameters):
     eval_greedy: ClassVar[bool] = True
     render: ClassVar[bool] = False
     video: ClassVar[None] = None
-    former: ClassVar[dict[str, Any]] = {"ignore_columns": None}
+    former: ClassVar[dict[str, Any]] = {"ignore_row_numbers": False}
 
     def __new__(cls, **flags: Any) -> Self:
         args = super().__new__(cls)
@@ -559,6 +561,17 @@ def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
                 f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
     require(args.total_timesteps >= checkpoint["steps"],
             f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
+    return args
+
+
+def new_args(args: Args, origin: dict[str, Any]) -> Args:
+    """A new run's settings. Those that give weights their meaning default to the ones that --init-from has saved."""
+    if len(args.given) >= len(asdict(args)):  # as from dataclasses.replace, which passes on the defaults too
+        args.given = ()
+    saved = asdict(saved_args(origin)) if origin else {}
+    given = given_flags(args)
+    args = checked({name: saved[name] for name in ("norm_obs", "norm_reward", "layer_norm") if name in saved} | given)
+    args.given = tuple(given)
     return args
 
 
@@ -754,10 +767,10 @@ class Run(contextlib.ExitStack):
         if self.folder.is_dir():  # a new one is made only when nothing is left to refuse
             self.claim_folder(args)
         self.saved = read_checkpoint(self.folder) if args.resume else {}
-        self.args = args = resumed_args(args, self.saved) if self.saved else checked(asdict(args))
+        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
+        self.args = args = resumed_args(args, self.saved) if self.saved else new_args(args, self.origin)
         if env is not None:
             vars(args).update(factory=env, env_id=f"<{getattr(env, '__name__', 'env').strip('<>')}>")
-        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
         self.device, self.on_evaluation = choose_device(args), callback
         self.callback(set_random_states, random_states(self.device), self.device)
         self.callback(torch.set_num_threads, torch.get_num_threads())
@@ -1222,9 +1235,8 @@ def as_examples(file: Path, cells: Any, features: Sequence[str], labels: Sequenc
 def read_examples(args: Args, file: Path) -> tuple[Examples, list[str], list[str]]:
     """With the names of the features and of the labels."""
     cells = read_cells(file)
-    if args.ignore_columns is not None:
-        cells = cells.drop(columns=[*(column_named(file, cells, name) for name in args.ignore_columns),
-                                    *cells.filter(regex=r"^Unnamed: [\d.]+$")])  # pandas' row numbers
+    row_numbers = list(cells.filter(regex=r"^Unnamed: [\d.]+$")) if args.ignore_row_numbers else []
+    cells = cells.drop(columns=[column_named(file, cells, name) for name in args.ignore_columns] + row_numbers)
     wanted = {column_named(file, cells, name) for name in label_names(args, file, cells)}
     for name in sorted(wanted.intersection(cells.attrs.get("categories", ()))):
         raise UsageError(f"{file}: the label {name} needs the values 0 and 1, or yes and no.")

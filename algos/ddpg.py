@@ -94,8 +94,6 @@ class Hyperparameters:
     """θ, how fast Ornstein-Uhlenbeck noise forgets; 1 gives independent Gaussian noise."""
     critic_weight_decay: NonNegativeFloat = 0.0
     """The L2 penalty on the critic's weights."""
-    norm_obs: bool = False
-    """Standardise observations by their running mean and variance."""
     history: PositiveInt = 1
     """N, how many of the latest observations the networks see."""
     batch_size: PositiveInt = 128
@@ -112,6 +110,10 @@ class Hyperparameters:
     """Updates for each environment step; it may be a fraction."""
     hidden_sizes: Sequence[PositiveInt] = (64, 64)
     """Layer widths of the actor, and of the critic."""
+    norm_obs: bool = True
+    """Standardise observations by their running mean and variance."""
+    norm_reward: bool = True
+    """Divide rewards by the running standard deviation of the discounted return."""
 
     env_id: str = "Pendulum-v1"
     """A registered id, module:Id, file.py:EnvClass or file.py:function."""
@@ -196,7 +198,7 @@ class Agent(nn.Module):
         super().__init__()
         self.observation_space, self.action_space = observation_space, action_space
         inputs, actions = args.history * spaces.flatdim(observation_space), spaces.flatdim(action_space)
-        self.normalizer = Normalizer(inputs)
+        self.normalizer, self.reward_scaler = Normalizer(inputs), RewardScaler(args.num_envs, args.gamma)
         self.actor = relu_mlp(inputs, args.hidden_sizes, actions).append(nn.Tanh())
         self.critic = Critic(inputs + actions, args.hidden_sizes)
         self.history_length, self.noise_std = args.history, args.final_exploration_noise
@@ -224,7 +226,7 @@ class Agent(nn.Module):
     def value(self, obs: Any) -> float:
         """Q(s, greedy action): the discounted return if obs comes next, so call it before act(obs)."""
         x = self.normalizer(self.history_after(obs))
-        return self.critic(x, self.actor(x)).item()
+        return (self.critic(x, self.actor(x)) * self.reward_scaler.scale()).item()
 
 
 def updates_due(steps: int, args: Hyperparameters) -> int:
@@ -246,19 +248,17 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
     actions, burst = spaces.flatdim(run.action_space), args.num_envs * args.train_frequency
 
     def update(batch: Transitions) -> dict[str, Tensor]:
-        state, next_state = agent.normalizer(batch.obs), agent.normalizer(batch.next_obs)
-
         # 3. Move the critic toward the target.
         with torch.no_grad():
-            next_value = target_critic(next_state, target_actor(next_state))
+            next_value = target_critic(batch.next_obs, target_actor(batch.next_obs))
             target = q_target(batch.reward, batch.terminated, next_value, args.gamma)
-        q_loss = (agent.critic(state, batch.action) - target).square().mean()
+        q_loss = (agent.critic(batch.obs, batch.action) - target).square().mean()
         critic_optimizer.zero_grad()
         q_loss.backward()
         critic_optimizer.step()
 
         # 4. Move the actor up the critic, at the actor's own action and not the replayed one.
-        policy_loss = -agent.critic(state, agent.actor(state)).mean()
+        policy_loss = -agent.critic(batch.obs, agent.actor(batch.obs)).mean()
         actor_optimizer.zero_grad()
         policy_loss.backward(inputs=actor_parameters)  # skips the gradients of the critic's weights
         actor_optimizer.step()
@@ -284,18 +284,17 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
                     else:
                         noise = ornstein_uhlenbeck(noise, args.noise_theta)
                         action = (agent.actor(agent.normalizer(history)) + noise_std * noise).clamp(-1, 1)
-                    if args.norm_obs:
-                        agent.normalizer.update(history)
                     step = envs.step(action)
-                    next_history = extend_history(history, step.next_obs)
-                    buffer.add(step._replace(obs=history, next_obs=next_history))
+                    step = step._replace(obs=history, next_obs=extend_history(history, step.next_obs))
+                    track_scales(agent, args, step)
+                    buffer.add(step)
                     ended = (step.terminated + step.truncated).bool().unsqueeze(-1)
-                    history = torch.where(ended, envs.obs.repeat(1, args.history), next_history)
+                    history = torch.where(ended, envs.obs.repeat(1, args.history), step.next_obs)
                     noise = torch.where(ended, torch.randn_like(noise), noise)
 
             # 2. Make the updates that are due.
             for _ in range(updates_due(run.steps - burst, args), updates_due(run.steps, args)):
-                losses |= update(buffer.sample(args.batch_size, run.device))
+                losses |= update(in_standard_units(agent, buffer.sample(args.batch_size, run.device)))
             run.log(losses)
     return run.result
 
@@ -422,12 +421,11 @@ class Args(Hyperparameters):
     """With --play: show the episodes in a window."""
     video: str | None = None
     """With --play: write the first episode to this .gif or .mp4 file."""
-
-    former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
     given = cast(Any, ())  # the flags that the user gave: a resumed run takes the others from its checkpoint
     home = cast(Any, None)  # where a saved run began, and so where its environment may lie
     factory = cast(Any, None)  # the `env` that `train` was given
     cleanup = cast(Any, None)  # see closing_its_run
+    former: ClassVar[dict[str, Any]] = {"norm_reward": False}  # for an older checkpoint
 
     def __new__(cls, **flags: Any) -> Self:
         args = super().__new__(cls)
@@ -488,6 +486,17 @@ def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
                 f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
     require(args.total_timesteps >= checkpoint["steps"],
             f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
+    return args
+
+
+def new_args(args: Args, origin: dict[str, Any]) -> Args:
+    """A new run's settings. Those that give weights their meaning default to the ones that --init-from has saved."""
+    if len(args.given) >= len(asdict(args)):  # as from dataclasses.replace, which passes on the defaults too
+        args.given = ()
+    saved = asdict(saved_args(origin)) if origin else {}
+    given = given_flags(args)
+    args = checked({name: saved[name] for name in ("norm_obs", "norm_reward", "layer_norm") if name in saved} | given)
+    args.given = tuple(given)
     return args
 
 
@@ -869,10 +878,10 @@ class Run(contextlib.ExitStack):
         if self.folder.is_dir():  # a new one is made only when nothing is left to refuse
             self.claim_folder(args)
         self.saved = read_checkpoint(self.folder) if args.resume else {}
-        self.args = args = resumed_args(args, self.saved) if self.saved else checked(asdict(args))
+        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
+        self.args = args = resumed_args(args, self.saved) if self.saved else new_args(args, self.origin)
         if env is not None:
             vars(args).update(factory=env, env_id=f"<{getattr(env, '__name__', 'env').strip('<>')}>")
-        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
         self.device, self.on_evaluation = choose_device(args), callback
         self.callback(set_random_states, random_states(self.device), self.device)
         self.callback(torch.set_num_threads, torch.get_num_threads())
@@ -1124,6 +1133,44 @@ class Envs:
 
 def start_envs(run: Run) -> Envs:
     return Envs(run, open_envs(run, run.args.num_envs))
+
+
+# ── Running statistics, which free the learning from the environment's units
+class RewardScaler(nn.Module):
+    """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
+
+    def __init__(self, num_envs: int, gamma: float) -> None:
+        super().__init__()
+        self.gamma, self.moments = gamma, Normalizer(1)
+        self.running_return = nn.Buffer(torch.zeros(num_envs), persistent=False)  # episodes restart on resume
+
+    def update(self, rollout: Transitions) -> None:
+        returns, running = [], self.running_return
+        continues = (1 - rollout.terminated) * (1 - rollout.truncated)
+        for reward, goes_on in zip(rollout.reward.flatten(1), continues.flatten(1), strict=True):  # a team's too
+            returns.append(reward + self.gamma * running)
+            running = returns[-1] * goes_on
+        self.running_return.copy_(running)
+        self.moments.update(torch.stack(returns).view(-1, 1))
+
+    def scale(self) -> Tensor:
+        """The standard deviation, with a floor for returns that never vary. It is 1 until a reward has been paid."""
+        spread = torch.max(self.moments.var.sqrt(), 0.1 * self.moments.mean.abs())
+        return torch.where(spread > 0, spread + 1e-8, 1.0)
+
+
+def in_standard_units(agent: Agent, steps: Transitions) -> Transitions:
+    """The steps as the networks see them: observations standardised, and rewards divided by the return's spread."""
+    return steps._replace(obs=agent.normalizer(steps.obs), next_obs=agent.normalizer(steps.next_obs),
+                          reward=steps.reward / agent.reward_scaler.scale())
+
+
+def track_scales(agent: Agent, args: Args, step: Transitions) -> None:
+    """Adds one step of each environment to the statistics. They keep moving, so a replay buffer holds raw steps."""
+    if args.norm_obs:
+        agent.normalizer.update(step.obs)
+    if args.norm_reward:
+        agent.reward_scaler.update(Transitions(*(part.unsqueeze(0) for part in step)))
 
 
 # ── The replay buffer's storage

@@ -117,6 +117,10 @@ class Hyperparameters:
     """Updates for each environment step; it may be a fraction."""
     hidden_sizes: Sequence[PositiveInt] = (64, 64)
     """Layer widths of each actor, and of each critic."""
+    norm_obs: bool = True
+    """Standardise observations by their running mean and variance."""
+    norm_reward: bool = True
+    """Divide rewards by the running standard deviation of the discounted return."""
 
     env_id: str = "mpe2.simple_speaker_listener_v4"
     """A module with a PettingZoo parallel_env, a registered id, file.py:EnvClass or file.py:function."""
@@ -183,16 +187,17 @@ class StackedLinear(nn.Module):
 class Critics(nn.Module):
     """Independent ReLU networks Q_i(s, a), whose values come as [critics, batch]."""
 
-    def __init__(self, count: int, inputs: int, hidden_sizes: Sequence[int]) -> None:
+    def __init__(self, count: int, inputs: int, hidden_sizes: Sequence[int], layer_norm: bool = False) -> None:
         super().__init__()
-        self.count = count
+        self.count, self.layer_norm = count, layer_norm
         self.layers = nn.ModuleList(StackedLinear(count, m, n) for m, n in pairwise([inputs, *hidden_sizes, 1]))
 
     def forward(self, obs: Tensor, action: Tensor) -> Tensor:
         x = torch.cat([obs, action], dim=-1).expand(self.count, -1, -1)
         *hidden, last = self.layers
         for layer in hidden:
-            x = layer(x).relu()
+            x = layer(x)
+            x = (nn.functional.layer_norm(x, x.shape[-1:]) if self.layer_norm else x).relu()
         return last(x).squeeze(-1)
 
 
@@ -231,6 +236,8 @@ class Agent(nn.Module):
         self.widths = [spaces.flatdim(space) for space in action_space.values()]
         self.discrete = [isinstance(space, spaces.Discrete) for space in action_space.values()]
         self.owner = nn.Buffer(torch.block_diag(*map(torch.ones, self.widths)), persistent=False)
+        self.normalizer = TeamNormalizer(self.layout)
+        self.reward_scaler = RewardScaler(args.num_envs * len(self.widths), args.gamma)
         self.actors = nn.ModuleList(relu_mlp(inputs, args.hidden_sizes, outputs)
                                     for inputs, outputs in zip(self.layout.sizes, self.widths, strict=True))
         self.critics = Critics(len(self.widths), self.layout.state_size + sum(self.widths), args.hidden_sizes)
@@ -265,14 +272,14 @@ class Agent(nn.Module):
     @torch.inference_mode()
     def act(self, obs: dict[Any, Any], greedy: bool = True) -> dict[Any, Any]:
         """The observations of some agents, as the environment gives them, to their actions as it takes them."""
-        state = as_state(self, obs)
+        state = self.normalizer(as_state(self, obs))
         action = self.joint_action(state, self.outputs(state), sample=not greedy, noise=0.0 if greedy else self.noise)
         return {name: choice for name, choice in self.env_actions(action)[0].items() if name in obs}
 
     @torch.inference_mode()
     def value(self, obs: dict[Any, Any]) -> dict[Any, float]:
         """Each agent's discounted return if all act greedily. Agents left out of `obs` count as absent."""
-        values = self.greedy_values(as_state(self, obs))[:, 0].tolist()
+        values = (self.greedy_values(self.normalizer(as_state(self, obs)))[:, 0] * self.reward_scaler.scale()).tolist()
         return {name: value for name, value in zip(self.layout.names, values, strict=True) if name in obs}
 
 
@@ -332,12 +339,16 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
             # 1. Act, and store the transitions. Until learning starts, the noise is at its greatest.
             with torch.inference_mode():
                 for _ in range(args.train_frequency):
-                    buffer.add(envs.step(agent.joint_action(envs.obs, agent.outputs(envs.obs), sample=True,
-                                                            noise=1.0 if run.steps < args.learning_starts else noise)))
+                    state = agent.normalizer(envs.obs)
+                    action = agent.joint_action(state, agent.outputs(state), sample=True,
+                                                noise=1.0 if run.steps < args.learning_starts else noise)
+                    step = envs.step(action)
+                    track_scales(agent, args, step)
+                    buffer.add(step)
 
             # 2. Make the updates that are due.
             for _ in range(updates_due(run.steps - burst, args), updates_due(run.steps, args)):
-                losses |= update(buffer.sample(args.batch_size, run.device))
+                losses |= update(in_standard_units(agent, buffer.sample(args.batch_size, run.device)))
             run.log(losses)
     return run.result
 
@@ -464,12 +475,11 @@ class Args(Hyperparameters):
     """With --play: show the episodes in a window."""
     video: str | None = None
     """With --play: write the first episode to this .gif or .mp4 file."""
-
-    former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
     given = cast(Any, ())  # the flags that the user gave: a resumed run takes the others from its checkpoint
     home = cast(Any, None)  # where a saved run began, and so where its environment may lie
     factory = cast(Any, None)  # the `env` that `train` was given
     cleanup = cast(Any, None)  # see closing_its_run
+    former: ClassVar[dict[str, Any]] = {"norm_obs": False, "norm_reward": False}  # for an older checkpoint
 
     def __new__(cls, **flags: Any) -> Self:
         args = super().__new__(cls)
@@ -530,6 +540,17 @@ def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
                 f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
     require(args.total_timesteps >= checkpoint["steps"],
             f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
+    return args
+
+
+def new_args(args: Args, origin: dict[str, Any]) -> Args:
+    """A new run's settings. Those that give weights their meaning default to the ones that --init-from has saved."""
+    if len(args.given) >= len(asdict(args)):  # as from dataclasses.replace, which passes on the defaults too
+        args.given = ()
+    saved = asdict(saved_args(origin)) if origin else {}
+    given = given_flags(args)
+    args = checked({name: saved[name] for name in ("norm_obs", "norm_reward", "layer_norm") if name in saved} | given)
+    args.given = tuple(given)
     return args
 
 
@@ -869,10 +890,10 @@ class Run(contextlib.ExitStack):
         if self.folder.is_dir():  # a new one is made only when nothing is left to refuse
             self.claim_folder(args)
         self.saved = read_checkpoint(self.folder) if args.resume else {}
-        self.args = args = resumed_args(args, self.saved) if self.saved else checked(asdict(args))
+        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
+        self.args = args = resumed_args(args, self.saved) if self.saved else new_args(args, self.origin)
         if env is not None:
             vars(args).update(factory=env, env_id=f"<{getattr(env, '__name__', 'env').strip('<>')}>")
-        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
         self.device, self.on_evaluation = choose_device(args), callback
         self.callback(set_random_states, random_states(self.device), self.device)
         self.callback(torch.set_num_threads, torch.get_num_threads())
@@ -1083,6 +1104,90 @@ class Run(contextlib.ExitStack):
         """Called when no update is half done. A rollout gets some seconds of patience, to end and be learned from."""
         if self.stop_signal and time.monotonic() - self.signalled_at >= patience:
             raise KeyboardInterrupt if self.stop_signal == signal.SIGINT else SystemExit(128 + self.stop_signal)
+
+
+# ── Running statistics, which free the learning from the environment's units
+def allow_absence(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """A checkpoint that is older than a module leaves it as it is."""
+    state.update(module.state_dict(prefix=prefix) | state)
+
+
+class Normalizer(nn.Module):
+    """Standardises by the mean and variance of all that `update` has seen. Until then it changes nothing."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.count = nn.Buffer(torch.tensor(0))
+        self.mean, self.var = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
+        self.register_load_state_dict_pre_hook(allow_absence)
+
+    def update(self, x: Tensor) -> None:
+        """Chan's rule for the moments of two samples joined. x is [batch, size]."""
+        self.count.add_(len(x))
+        share, shift = len(x) / self.count, x.mean(dim=0) - self.mean
+        self.mean.add_(share * shift)
+        self.var.copy_(self.var.lerp(x.var(dim=0, correction=0), share) + share * (1 - share) * shift.square())
+
+    def forward(self, x: Tensor) -> Tensor:
+        standardized = ((x - self.mean) / (self.var + 1e-8).sqrt()).clamp(-10, 10)
+        return torch.where(self.count > 0, standardized, x)
+
+
+class RewardScaler(nn.Module):
+    """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
+
+    def __init__(self, num_envs: int, gamma: float) -> None:
+        super().__init__()
+        self.gamma, self.moments = gamma, Normalizer(1)
+        self.running_return = nn.Buffer(torch.zeros(num_envs), persistent=False)  # episodes restart on resume
+
+    def update(self, rollout: Transitions) -> None:
+        returns, running = [], self.running_return
+        continues = (1 - rollout.terminated) * (1 - rollout.truncated)
+        for reward, goes_on in zip(rollout.reward.flatten(1), continues.flatten(1), strict=True):  # a team's too
+            returns.append(reward + self.gamma * running)
+            running = returns[-1] * goes_on
+        self.running_return.copy_(running)
+        self.moments.update(torch.stack(returns).view(-1, 1))
+
+    def scale(self) -> Tensor:
+        """The standard deviation, with a floor for returns that never vary. It is 1 until a reward has been paid."""
+        spread = torch.max(self.moments.var.sqrt(), 0.1 * self.moments.mean.abs())
+        return torch.where(spread > 0, spread + 1e-8, 1.0)
+
+
+class TeamNormalizer(nn.ModuleList):
+    """A Normalizer for each agent's part of a joint state. An absent agent's zeros stay zeros, and are not counted."""
+
+    def __init__(self, layout: Any) -> None:
+        super().__init__(map(Normalizer, layout.sizes))
+        self.layout = layout
+
+    def parts(self, state: Tensor) -> Iterator[tuple[Any, Tensor, Tensor]]:
+        return zip(self, self.layout.observations(state), self.layout.present(state).unbind(dim=-1), strict=True)
+
+    def update(self, state: Tensor) -> None:
+        for normalizer, obs, present in self.parts(state):
+            if present.any():
+                normalizer.update(obs[present.bool()])
+
+    def forward(self, state: Tensor) -> Tensor:
+        parts = [normalizer(obs) * present.unsqueeze(-1) for normalizer, obs, present in self.parts(state)]
+        return torch.cat([*parts, self.layout.present(state)], dim=-1)
+
+
+def in_standard_units(agent: Agent, steps: Transitions) -> Transitions:
+    """The steps as the networks see them: observations standardised, and rewards divided by the return's spread."""
+    return steps._replace(obs=agent.normalizer(steps.obs), next_obs=agent.normalizer(steps.next_obs),
+                          reward=steps.reward / agent.reward_scaler.scale())
+
+
+def track_scales(agent: Agent, args: Args, step: Transitions) -> None:
+    """Adds one step of each environment to the statistics. They keep moving, so a replay buffer holds raw steps."""
+    if args.norm_obs:
+        agent.normalizer.update(step.obs)
+    if args.norm_reward:
+        agent.reward_scaler.update(Transitions(*(part.unsqueeze(0) for part in step)))
 
 
 # ── The replay buffer's storage

@@ -113,6 +113,8 @@ class Hyperparameters:
     """Layer widths of each actor, and of each critic."""
     initial_std: PositiveFloat = 0.5
     """The policy's first standard deviation, where the action bounds are -1 and 1."""
+    norm_obs: bool = True
+    """Standardise observations by their running mean and variance."""
     norm_reward: bool = True
     """Divide rewards by the running standard deviation of the discounted return."""
     share_parameters: bool = True
@@ -242,27 +244,6 @@ class Normalizer(nn.Module):
         return torch.where(self.count > 0, standardized, x)  # an `if` would wait for a GPU
 
 
-class RewardScaler(nn.Module):
-    """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
-
-    def __init__(self, num_envs: int, gamma: float) -> None:
-        super().__init__()
-        self.gamma, self.moments = gamma, Normalizer(1)
-        self.running_return = nn.Buffer(torch.zeros(num_envs), persistent=False)  # episodes restart on resume
-
-    def update(self, rollout: Transitions) -> None:
-        returns, running = [], self.running_return
-        for reward, goes_on in zip(rollout.reward, (1 - rollout.terminated) * (1 - rollout.truncated), strict=True):
-            returns.append(reward + self.gamma * running)
-            running = returns[-1] * goes_on
-        self.running_return.copy_(running)
-        self.moments.update(torch.stack(returns).view(-1, 1))
-
-    def scale(self) -> Tensor:
-        """The standard deviation, with a floor for returns that never vary."""
-        return torch.max(self.moments.var.sqrt(), 0.1 * self.moments.mean.abs()) + 1e-8
-
-
 class Agent(nn.Module):
     """All the agents. A joint action has each one's in a row: from -1 to 1 for a Box, an index for a Discrete."""
 
@@ -273,6 +254,7 @@ class Agent(nn.Module):
         kinds = list(zip(observation_space.values(), action_space.values(), strict=True))
         self.widths = [math.prod(space.shape) for _, space in kinds]
         self.identities = nn.Buffer(torch.eye(count), persistent=False)
+        self.normalizer = TeamNormalizer(self.layout)
         self.reward_scaler = RewardScaler(args.num_envs * count, args.gamma)
         self.actors: Any = nn.ModuleList()
         self.critics = nn.ModuleList()
@@ -315,20 +297,20 @@ class Agent(nn.Module):
     @torch.inference_mode()
     def act(self, obs: dict[Any, Any], greedy: bool = True) -> dict[Any, Any]:
         """The observations of some agents, as the environment gives them, to their actions as it takes them."""
-        action = self.joint_action(as_state(self, obs), greedy)
+        action = self.joint_action(self.normalizer(as_state(self, obs)), greedy)
         return {name: choice for name, choice in self.env_actions(action)[0].items() if name in obs}
 
     @torch.inference_mode()
     def value(self, obs: dict[Any, Any]) -> dict[Any, float]:
         """Each agent's discounted return, in the environment's own units. Agents left out of `obs` count as absent."""
-        values = (self.state_values(as_state(self, obs))[0] * self.reward_scaler.scale()).tolist()
+        values = (self.state_values(self.normalizer(as_state(self, obs)))[0] * self.reward_scaler.scale()).tolist()
         return {name: value for name, value in zip(self.layout.names, values, strict=True) if name in obs}
 
 
 def collect_joint_rollout(envs: "TeamEnvs", agent: Agent, num_steps: int) -> Transitions:
     """Transitions as [steps, envs, ...]. Rewards and end flags are [steps, envs, agents]."""
     with torch.inference_mode():
-        steps = [envs.step(agent.joint_action(envs.obs)) for _ in range(num_steps)]
+        steps = [envs.step(agent.joint_action(agent.normalizer(envs.obs))) for _ in range(num_steps)]
     return Transitions(*map(torch.stack, zip(*steps, strict=True)))
 
 
@@ -354,15 +336,14 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
 
             # 1. Run the policies.
             rollout = collect_joint_rollout(envs, agent, args.num_steps)
-            if args.norm_reward:
-                agent.reward_scaler.update(Transitions(*(part.flatten(1) for part in rollout)))
-            rewards, presence = rollout.reward / agent.reward_scaler.scale(), agent.layout.present(rollout.obs).bool()
+            rollout = normalize_rollout(agent, args, rollout)
+            presence = agent.layout.present(rollout.obs).bool()
 
             # 2. Estimate advantages and returns, as [steps, envs, agents]. Those of absent agents are never used.
             with torch.no_grad():
                 old_log_probs, _ = agent.log_probs_and_entropies(rollout.obs, rollout.action)
                 values, next_values = agent.state_values(rollout.obs), agent.state_values(rollout.next_obs)
-                advantages = generalized_advantages(rewards, values, next_values, rollout.terminated,
+                advantages = generalized_advantages(rollout.reward, values, next_values, rollout.terminated,
                                                     rollout.truncated, args.gamma, args.gae_lambda)
                 returns = advantages + values
                 for own, acted in zip(advantages.unbind(dim=-1), presence.unbind(dim=-1), strict=True):
@@ -514,12 +495,11 @@ class Args(Hyperparameters):
     """With --play: show the episodes in a window."""
     video: str | None = None
     """With --play: write the first episode to this .gif or .mp4 file."""
-
-    former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
     given = cast(Any, ())  # the flags that the user gave: a resumed run takes the others from its checkpoint
     home = cast(Any, None)  # where a saved run began, and so where its environment may lie
     factory = cast(Any, None)  # the `env` that `train` was given
     cleanup = cast(Any, None)  # see closing_its_run
+    former: ClassVar[dict[str, Any]] = {"norm_obs": False}  # for an older checkpoint
 
     def __new__(cls, **flags: Any) -> Self:
         args = super().__new__(cls)
@@ -580,6 +560,17 @@ def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
                 f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
     require(args.total_timesteps >= checkpoint["steps"],
             f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
+    return args
+
+
+def new_args(args: Args, origin: dict[str, Any]) -> Args:
+    """A new run's settings. Those that give weights their meaning default to the ones that --init-from has saved."""
+    if len(args.given) >= len(asdict(args)):  # as from dataclasses.replace, which passes on the defaults too
+        args.given = ()
+    saved = asdict(saved_args(origin)) if origin else {}
+    given = given_flags(args)
+    args = checked({name: saved[name] for name in ("norm_obs", "norm_reward", "layer_norm") if name in saved} | given)
+    args.given = tuple(given)
     return args
 
 
@@ -930,10 +921,10 @@ class Run(contextlib.ExitStack):
         if self.folder.is_dir():  # a new one is made only when nothing is left to refuse
             self.claim_folder(args)
         self.saved = read_checkpoint(self.folder) if args.resume else {}
-        self.args = args = resumed_args(args, self.saved) if self.saved else checked(asdict(args))
+        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
+        self.args = args = resumed_args(args, self.saved) if self.saved else new_args(args, self.origin)
         if env is not None:
             vars(args).update(factory=env, env_id=f"<{getattr(env, '__name__', 'env').strip('<>')}>")
-        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
         self.device, self.on_evaluation = choose_device(args), callback
         self.callback(set_random_states, random_states(self.device), self.device)
         self.callback(torch.set_num_threads, torch.get_num_threads())
@@ -1144,6 +1135,66 @@ class Run(contextlib.ExitStack):
         """Called when no update is half done. A rollout gets some seconds of patience, to end and be learned from."""
         if self.stop_signal and time.monotonic() - self.signalled_at >= patience:
             raise KeyboardInterrupt if self.stop_signal == signal.SIGINT else SystemExit(128 + self.stop_signal)
+
+
+# ── Running statistics, which free the learning from the environment's units
+class RewardScaler(nn.Module):
+    """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
+
+    def __init__(self, num_envs: int, gamma: float) -> None:
+        super().__init__()
+        self.gamma, self.moments = gamma, Normalizer(1)
+        self.running_return = nn.Buffer(torch.zeros(num_envs), persistent=False)  # episodes restart on resume
+
+    def update(self, rollout: Transitions) -> None:
+        returns, running = [], self.running_return
+        continues = (1 - rollout.terminated) * (1 - rollout.truncated)
+        for reward, goes_on in zip(rollout.reward.flatten(1), continues.flatten(1), strict=True):  # a team's too
+            returns.append(reward + self.gamma * running)
+            running = returns[-1] * goes_on
+        self.running_return.copy_(running)
+        self.moments.update(torch.stack(returns).view(-1, 1))
+
+    def scale(self) -> Tensor:
+        """The standard deviation, with a floor for returns that never vary. It is 1 until a reward has been paid."""
+        spread = torch.max(self.moments.var.sqrt(), 0.1 * self.moments.mean.abs())
+        return torch.where(spread > 0, spread + 1e-8, 1.0)
+
+
+class TeamNormalizer(nn.ModuleList):
+    """A Normalizer for each agent's part of a joint state. An absent agent's zeros stay zeros, and are not counted."""
+
+    def __init__(self, layout: Any) -> None:
+        super().__init__(map(Normalizer, layout.sizes))
+        self.layout = layout
+
+    def parts(self, state: Tensor) -> Iterator[tuple[Any, Tensor, Tensor]]:
+        return zip(self, self.layout.observations(state), self.layout.present(state).unbind(dim=-1), strict=True)
+
+    def update(self, state: Tensor) -> None:
+        for normalizer, obs, present in self.parts(state):
+            if present.any():
+                normalizer.update(obs[present.bool()])
+
+    def forward(self, state: Tensor) -> Tensor:
+        parts = [normalizer(obs) * present.unsqueeze(-1) for normalizer, obs, present in self.parts(state)]
+        return torch.cat([*parts, self.layout.present(state)], dim=-1)
+
+
+def in_standard_units(agent: Agent, steps: Transitions) -> Transitions:
+    """The steps as the networks see them: observations standardised, and rewards divided by the return's spread."""
+    return steps._replace(obs=agent.normalizer(steps.obs), next_obs=agent.normalizer(steps.next_obs),
+                          reward=steps.reward / agent.reward_scaler.scale())
+
+
+def normalize_rollout(agent: Agent, args: Args, rollout: Transitions) -> Transitions:
+    """Adds [steps, envs, ...] to the agent's statistics, and returns them in standard units."""
+    if args.norm_reward:
+        agent.reward_scaler.update(rollout)
+    normalized = in_standard_units(agent, rollout)
+    if args.norm_obs:  # only now, so that the update sees what the policy saw
+        agent.normalizer.update(rollout.obs.flatten(0, 1))
+    return normalized
 
 
 # ── Teams

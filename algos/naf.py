@@ -108,6 +108,10 @@ class Hyperparameters:
     """Updates for each environment step; it may be a fraction."""
     hidden_sizes: Sequence[PositiveInt] = (64, 64)
     """Layer widths of the value network, and of the advantage network."""
+    norm_obs: bool = True
+    """Standardise observations by their running mean and variance."""
+    norm_reward: bool = True
+    """Divide rewards by the running standard deviation of the discounted return."""
 
     env_id: str = "Pendulum-v1"
     """A registered id, module:Id, file.py:EnvClass or file.py:function."""
@@ -161,6 +165,7 @@ class Agent(nn.Module):
         super().__init__()
         self.observation_space, self.action_space = observation_space, action_space
         inputs, self.actions = spaces.flatdim(observation_space), spaces.flatdim(action_space)
+        self.normalizer, self.reward_scaler = Normalizer(inputs), RewardScaler(args.num_envs, args.gamma)
         self.critic = relu_mlp(inputs, args.hidden_sizes, 1)
         self.advantage = relu_mlp(inputs, args.hidden_sizes, self.actions + self.actions**2)
         self.temperature = args.temperature
@@ -180,13 +185,13 @@ class Agent(nn.Module):
     @torch.inference_mode()
     def act(self, obs: Any, greedy: bool = True) -> Any:
         """One observation as the environment gives it, to one action as the environment takes it."""
-        x = as_input(self, obs)
+        x = self.normalizer(as_input(self, obs))
         return self.env_actions(self.mean_and_factor(x)[0] if greedy else self.explore(x))[0]
 
     @torch.inference_mode()
     def value(self, obs: Any) -> float:
         """V(s) = Q(s, greedy action): the discounted return."""
-        return self.critic(as_input(self, obs)).item()
+        return (self.critic(self.normalizer(as_input(self, obs))) * self.reward_scaler.scale()).item()
 
 
 def updates_due(steps: int, args: Hyperparameters) -> int:
@@ -230,12 +235,14 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
                     if run.steps < args.learning_starts:
                         action = torch.empty(args.num_envs, actions).uniform_(-1, 1)
                     else:
-                        action = agent.explore(envs.obs)
-                    buffer.add(envs.step(action))
+                        action = agent.explore(agent.normalizer(envs.obs))
+                    step = envs.step(action)
+                    track_scales(agent, args, step)
+                    buffer.add(step)
 
             # 2. Make the updates that are due.
             for _ in range(updates_due(run.steps - burst, args), updates_due(run.steps, args)):
-                losses |= update(buffer.sample(args.batch_size, run.device))
+                losses |= update(in_standard_units(agent, buffer.sample(args.batch_size, run.device)))
             run.log(losses)
     return run.result
 
@@ -362,12 +369,11 @@ class Args(Hyperparameters):
     """With --play: show the episodes in a window."""
     video: str | None = None
     """With --play: write the first episode to this .gif or .mp4 file."""
-
-    former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
     given = cast(Any, ())  # the flags that the user gave: a resumed run takes the others from its checkpoint
     home = cast(Any, None)  # where a saved run began, and so where its environment may lie
     factory = cast(Any, None)  # the `env` that `train` was given
     cleanup = cast(Any, None)  # see closing_its_run
+    former: ClassVar[dict[str, Any]] = {"norm_obs": False, "norm_reward": False}  # for an older checkpoint
 
     def __new__(cls, **flags: Any) -> Self:
         args = super().__new__(cls)
@@ -428,6 +434,17 @@ def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
                 f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
     require(args.total_timesteps >= checkpoint["steps"],
             f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
+    return args
+
+
+def new_args(args: Args, origin: dict[str, Any]) -> Args:
+    """A new run's settings. Those that give weights their meaning default to the ones that --init-from has saved."""
+    if len(args.given) >= len(asdict(args)):  # as from dataclasses.replace, which passes on the defaults too
+        args.given = ()
+    saved = asdict(saved_args(origin)) if origin else {}
+    given = given_flags(args)
+    args = checked({name: saved[name] for name in ("norm_obs", "norm_reward", "layer_norm") if name in saved} | given)
+    args.given = tuple(given)
     return args
 
 
@@ -807,10 +824,10 @@ class Run(contextlib.ExitStack):
         if self.folder.is_dir():  # a new one is made only when nothing is left to refuse
             self.claim_folder(args)
         self.saved = read_checkpoint(self.folder) if args.resume else {}
-        self.args = args = resumed_args(args, self.saved) if self.saved else checked(asdict(args))
+        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
+        self.args = args = resumed_args(args, self.saved) if self.saved else new_args(args, self.origin)
         if env is not None:
             vars(args).update(factory=env, env_id=f"<{getattr(env, '__name__', 'env').strip('<>')}>")
-        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
         self.device, self.on_evaluation = choose_device(args), callback
         self.callback(set_random_states, random_states(self.device), self.device)
         self.callback(torch.set_num_threads, torch.get_num_threads())
@@ -1062,6 +1079,70 @@ class Envs:
 
 def start_envs(run: Run) -> Envs:
     return Envs(run, open_envs(run, run.args.num_envs))
+
+
+# ── Running statistics, which free the learning from the environment's units
+def allow_absence(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """A checkpoint that is older than a module leaves it as it is."""
+    state.update(module.state_dict(prefix=prefix) | state)
+
+
+class Normalizer(nn.Module):
+    """Standardises by the mean and variance of all that `update` has seen. Until then it changes nothing."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.count = nn.Buffer(torch.tensor(0))
+        self.mean, self.var = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
+        self.register_load_state_dict_pre_hook(allow_absence)
+
+    def update(self, x: Tensor) -> None:
+        """Chan's rule for the moments of two samples joined. x is [batch, size]."""
+        self.count.add_(len(x))
+        share, shift = len(x) / self.count, x.mean(dim=0) - self.mean
+        self.mean.add_(share * shift)
+        self.var.copy_(self.var.lerp(x.var(dim=0, correction=0), share) + share * (1 - share) * shift.square())
+
+    def forward(self, x: Tensor) -> Tensor:
+        standardized = ((x - self.mean) / (self.var + 1e-8).sqrt()).clamp(-10, 10)
+        return torch.where(self.count > 0, standardized, x)
+
+
+class RewardScaler(nn.Module):
+    """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
+
+    def __init__(self, num_envs: int, gamma: float) -> None:
+        super().__init__()
+        self.gamma, self.moments = gamma, Normalizer(1)
+        self.running_return = nn.Buffer(torch.zeros(num_envs), persistent=False)  # episodes restart on resume
+
+    def update(self, rollout: Transitions) -> None:
+        returns, running = [], self.running_return
+        continues = (1 - rollout.terminated) * (1 - rollout.truncated)
+        for reward, goes_on in zip(rollout.reward.flatten(1), continues.flatten(1), strict=True):  # a team's too
+            returns.append(reward + self.gamma * running)
+            running = returns[-1] * goes_on
+        self.running_return.copy_(running)
+        self.moments.update(torch.stack(returns).view(-1, 1))
+
+    def scale(self) -> Tensor:
+        """The standard deviation, with a floor for returns that never vary. It is 1 until a reward has been paid."""
+        spread = torch.max(self.moments.var.sqrt(), 0.1 * self.moments.mean.abs())
+        return torch.where(spread > 0, spread + 1e-8, 1.0)
+
+
+def in_standard_units(agent: Agent, steps: Transitions) -> Transitions:
+    """The steps as the networks see them: observations standardised, and rewards divided by the return's spread."""
+    return steps._replace(obs=agent.normalizer(steps.obs), next_obs=agent.normalizer(steps.next_obs),
+                          reward=steps.reward / agent.reward_scaler.scale())
+
+
+def track_scales(agent: Agent, args: Args, step: Transitions) -> None:
+    """Adds one step of each environment to the statistics. They keep moving, so a replay buffer holds raw steps."""
+    if args.norm_obs:
+        agent.normalizer.update(step.obs)
+    if args.norm_reward:
+        agent.reward_scaler.update(Transitions(*(part.unsqueeze(0) for part in step)))
 
 
 # ── The replay buffer's storage

@@ -186,27 +186,6 @@ class Normalizer(nn.Module):
         return torch.where(self.count > 0, standardized, x)  # an `if` would wait for a GPU
 
 
-class RewardScaler(nn.Module):
-    """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
-
-    def __init__(self, num_envs: int, gamma: float) -> None:
-        super().__init__()
-        self.gamma, self.moments = gamma, Normalizer(1)
-        self.running_return = nn.Buffer(torch.zeros(num_envs), persistent=False)  # episodes restart on resume
-
-    def update(self, rollout: Transitions) -> None:
-        returns, running = [], self.running_return
-        for reward, goes_on in zip(rollout.reward, (1 - rollout.terminated) * (1 - rollout.truncated), strict=True):
-            returns.append(reward + self.gamma * running)
-            running = returns[-1] * goes_on
-        self.running_return.copy_(running)
-        self.moments.update(torch.stack(returns).view(-1, 1))
-
-    def scale(self) -> Tensor:
-        """The standard deviation, with a floor for returns that never vary."""
-        return torch.max(self.moments.var.sqrt(), 0.1 * self.moments.mean.abs()) + 1e-8
-
-
 class Agent(nn.Module):
     def __init__(self, args: Hyperparameters, observation_space: gym.Space, action_space: Any) -> None:
         super().__init__()
@@ -263,21 +242,18 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
 
             # 1. Run the policy. Its log-probabilities and values come afterwards, in one batch.
             rollout = collect_rollout(envs, lambda obs: agent.actor.sample(agent.normalizer(obs)), args.num_steps)
-            if args.norm_reward:
-                agent.reward_scaler.update(rollout)
-            rewards = rollout.reward / agent.reward_scaler.scale()
-            states, next_states = agent.normalizer(rollout.obs), agent.normalizer(rollout.next_obs)
+            rollout = normalize_rollout(agent, args, rollout)
 
             # 2. Estimate advantages and returns.
             with torch.no_grad():
-                old_log_probs, _ = agent.actor.log_prob_and_entropy(states, rollout.action)
-                values, next_values = agent.state_values(states), agent.state_values(next_states)
-                advantages = generalized_advantages(rewards, values, next_values, rollout.terminated,
+                old_log_probs, _ = agent.actor.log_prob_and_entropy(rollout.obs, rollout.action)
+                values, next_values = agent.state_values(rollout.obs), agent.state_values(rollout.next_obs)
+                advantages = generalized_advantages(rollout.reward, values, next_values, rollout.terminated,
                                                     rollout.truncated, args.gamma, args.gae_lambda)
                 returns = advantages + values
 
             # 3. For K epochs, on each minibatch:
-            batch = states, rollout.action, old_log_probs, standardize(advantages), returns
+            batch = rollout.obs, rollout.action, old_log_probs, standardize(advantages), returns
             for obs, action, old_log_prob, advantage, target in minibatches(
                     batch, args.update_epochs, args.num_minibatches):
                 # 4. Form the loss.
@@ -296,8 +272,6 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
                     clip_gradient(network.parameters(), args.max_grad_norm)
                 optimizer.step()
 
-            if args.norm_obs:  # only now, so that the update saw what the policy saw
-                agent.normalizer.update(rollout.obs.flatten(0, 1))
             run.log({"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy.mean(),
                      "approx_kl": approximate_kl(log_ratio)})
     return run.result
@@ -496,6 +470,17 @@ def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
                 f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
     require(args.total_timesteps >= checkpoint["steps"],
             f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
+    return args
+
+
+def new_args(args: Args, origin: dict[str, Any]) -> Args:
+    """A new run's settings. Those that give weights their meaning default to the ones that --init-from has saved."""
+    if len(args.given) >= len(asdict(args)):  # as from dataclasses.replace, which passes on the defaults too
+        args.given = ()
+    saved = asdict(saved_args(origin)) if origin else {}
+    given = given_flags(args)
+    args = checked({name: saved[name] for name in ("norm_obs", "norm_reward", "layer_norm") if name in saved} | given)
+    args.given = tuple(given)
     return args
 
 
@@ -886,10 +871,10 @@ class Run(contextlib.ExitStack):
         if self.folder.is_dir():  # a new one is made only when nothing is left to refuse
             self.claim_folder(args)
         self.saved = read_checkpoint(self.folder) if args.resume else {}
-        self.args = args = resumed_args(args, self.saved) if self.saved else checked(asdict(args))
+        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
+        self.args = args = resumed_args(args, self.saved) if self.saved else new_args(args, self.origin)
         if env is not None:
             vars(args).update(factory=env, env_id=f"<{getattr(env, '__name__', 'env').strip('<>')}>")
-        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
         self.device, self.on_evaluation = choose_device(args), callback
         self.callback(set_random_states, random_states(self.device), self.device)
         self.callback(torch.set_num_threads, torch.get_num_threads())
@@ -1137,6 +1122,46 @@ class Envs:
             self.obs[i], self.returns[i], self.lengths[i] = self.observe([first_obs])[0], 0, 0
         paid, *end_flags = torch.from_numpy(outcome).to(run.device).unbind()
         return Transitions(obs, action, paid, next_obs, *end_flags)
+
+
+# ── Running statistics, which free the learning from the environment's units
+class RewardScaler(nn.Module):
+    """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
+
+    def __init__(self, num_envs: int, gamma: float) -> None:
+        super().__init__()
+        self.gamma, self.moments = gamma, Normalizer(1)
+        self.running_return = nn.Buffer(torch.zeros(num_envs), persistent=False)  # episodes restart on resume
+
+    def update(self, rollout: Transitions) -> None:
+        returns, running = [], self.running_return
+        continues = (1 - rollout.terminated) * (1 - rollout.truncated)
+        for reward, goes_on in zip(rollout.reward.flatten(1), continues.flatten(1), strict=True):  # a team's too
+            returns.append(reward + self.gamma * running)
+            running = returns[-1] * goes_on
+        self.running_return.copy_(running)
+        self.moments.update(torch.stack(returns).view(-1, 1))
+
+    def scale(self) -> Tensor:
+        """The standard deviation, with a floor for returns that never vary. It is 1 until a reward has been paid."""
+        spread = torch.max(self.moments.var.sqrt(), 0.1 * self.moments.mean.abs())
+        return torch.where(spread > 0, spread + 1e-8, 1.0)
+
+
+def in_standard_units(agent: Agent, steps: Transitions) -> Transitions:
+    """The steps as the networks see them: observations standardised, and rewards divided by the return's spread."""
+    return steps._replace(obs=agent.normalizer(steps.obs), next_obs=agent.normalizer(steps.next_obs),
+                          reward=steps.reward / agent.reward_scaler.scale())
+
+
+def normalize_rollout(agent: Agent, args: Args, rollout: Transitions) -> Transitions:
+    """Adds [steps, envs, ...] to the agent's statistics, and returns them in standard units."""
+    if args.norm_reward:
+        agent.reward_scaler.update(rollout)
+    normalized = in_standard_units(agent, rollout)
+    if args.norm_obs:  # only now, so that the update sees what the policy saw
+        agent.normalizer.update(rollout.obs.flatten(0, 1))
+    return normalized
 
 
 # ── Vector environments

@@ -206,27 +206,6 @@ class Normalizer(nn.Module):
         return torch.where(self.count > 0, standardized, x)  # an `if` would wait for a GPU
 
 
-class RewardScaler(nn.Module):
-    """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
-
-    def __init__(self, num_envs: int, gamma: float) -> None:
-        super().__init__()
-        self.gamma, self.moments = gamma, Normalizer(1)
-        self.running_return = nn.Buffer(torch.zeros(num_envs), persistent=False)  # episodes restart on resume
-
-    def update(self, rollout: Transitions) -> None:
-        returns, running = [], self.running_return
-        for reward, goes_on in zip(rollout.reward, (1 - rollout.terminated) * (1 - rollout.truncated), strict=True):
-            returns.append(reward + self.gamma * running)
-            running = returns[-1] * goes_on
-        self.running_return.copy_(running)
-        self.moments.update(torch.stack(returns).view(-1, 1))
-
-    def scale(self) -> Tensor:
-        """The standard deviation, with a floor for returns that never vary."""
-        return torch.max(self.moments.var.sqrt(), 0.1 * self.moments.mean.abs()) + 1e-8
-
-
 class Agent(nn.Module):
     def __init__(self, args: Hyperparameters, observation_space: gym.Space, action_space: Any) -> None:
         super().__init__()
@@ -515,6 +494,17 @@ def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
                 f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
     require(args.total_timesteps >= checkpoint["steps"],
             f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
+    return args
+
+
+def new_args(args: Args, origin: dict[str, Any]) -> Args:
+    """A new run's settings. Those that give weights their meaning default to the ones that --init-from has saved."""
+    if len(args.given) >= len(asdict(args)):  # as from dataclasses.replace, which passes on the defaults too
+        args.given = ()
+    saved = asdict(saved_args(origin)) if origin else {}
+    given = given_flags(args)
+    args = checked({name: saved[name] for name in ("norm_obs", "norm_reward", "layer_norm") if name in saved} | given)
+    args.given = tuple(given)
     return args
 
 
@@ -894,10 +884,10 @@ class Run(contextlib.ExitStack):
         if self.folder.is_dir():  # a new one is made only when nothing is left to refuse
             self.claim_folder(args)
         self.saved = read_checkpoint(self.folder) if args.resume else {}
-        self.args = args = resumed_args(args, self.saved) if self.saved else checked(asdict(args))
+        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
+        self.args = args = resumed_args(args, self.saved) if self.saved else new_args(args, self.origin)
         if env is not None:
             vars(args).update(factory=env, env_id=f"<{getattr(env, '__name__', 'env').strip('<>')}>")
-        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
         self.device, self.on_evaluation = choose_device(args), callback
         self.callback(set_random_states, random_states(self.device), self.device)
         self.callback(torch.set_num_threads, torch.get_num_threads())
@@ -1145,6 +1135,30 @@ class Envs:
             self.obs[i], self.returns[i], self.lengths[i] = self.observe([first_obs])[0], 0, 0
         paid, *end_flags = torch.from_numpy(outcome).to(run.device).unbind()
         return Transitions(obs, action, paid, next_obs, *end_flags)
+
+
+# ── Running statistics, which free the learning from the environment's units
+class RewardScaler(nn.Module):
+    """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
+
+    def __init__(self, num_envs: int, gamma: float) -> None:
+        super().__init__()
+        self.gamma, self.moments = gamma, Normalizer(1)
+        self.running_return = nn.Buffer(torch.zeros(num_envs), persistent=False)  # episodes restart on resume
+
+    def update(self, rollout: Transitions) -> None:
+        returns, running = [], self.running_return
+        continues = (1 - rollout.terminated) * (1 - rollout.truncated)
+        for reward, goes_on in zip(rollout.reward.flatten(1), continues.flatten(1), strict=True):  # a team's too
+            returns.append(reward + self.gamma * running)
+            running = returns[-1] * goes_on
+        self.running_return.copy_(running)
+        self.moments.update(torch.stack(returns).view(-1, 1))
+
+    def scale(self) -> Tensor:
+        """The standard deviation, with a floor for returns that never vary. It is 1 until a reward has been paid."""
+        spread = torch.max(self.moments.var.sqrt(), 0.1 * self.moments.mean.abs())
+        return torch.where(spread > 0, spread + 1e-8, 1.0)
 
 
 # ── Ranks

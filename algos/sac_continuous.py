@@ -75,6 +75,14 @@ def temperature_loss(log_alpha: Tensor, log_prob: Tensor, target_entropy: float)
     return log_alpha * (-log_prob.detach().mean() - target_entropy)
 
 
+def ornstein_uhlenbeck(noise: Tensor, theta: float) -> Tensor:
+    """x ← (1 - θ) x + √(1 - (1 - θ)²) ε, with ε ~ N(0, 1): noise of variance 1 that lasts about 1/θ steps.
+
+    θ = 1 gives independent Gaussian noise.
+    """
+    return (1 - theta) * noise + math.sqrt(1 - (1 - theta) ** 2) * torch.randn_like(noise)
+
+
 @torch.no_grad()
 def polyak_update(target: nn.Module, source: nn.Module, tau: float) -> None:
     """θ' ← (1 - τ) θ' + τ θ."""
@@ -101,6 +109,8 @@ class Hyperparameters:
     """Tune α so that the entropy nears its target."""
     target_entropy: float = -1.0
     """The entropy to aim for, per action dimension."""
+    noise_theta: Fraction = 0.15
+    """θ, how fast the Ornstein-Uhlenbeck noise in acting forgets; 1 gives independent Gaussian noise."""
     batch_size: PositiveInt = 128
     """Transitions in each update."""
     buffer_size: PositiveInt = 1_000_000
@@ -117,6 +127,12 @@ class Hyperparameters:
     """The chance at each training step that the episode is truncated."""
     hidden_sizes: Sequence[PositiveInt] = (64, 64)
     """Layer widths of the actor, and of each critic."""
+    layer_norm: bool = True
+    """Standardise each hidden layer of the critics, which bounds Q where there is no data."""
+    norm_obs: bool = True
+    """Standardise observations by their running mean and variance."""
+    norm_reward: bool = True
+    """Divide rewards by the running standard deviation of the discounted return."""
 
     env_id: str = "Pendulum-v1"
     """A registered id, module:Id, file.py:EnvClass or file.py:function."""
@@ -150,9 +166,9 @@ class SquashedGaussianPolicy(nn.Module):
     def greedy(self, obs: Tensor) -> Tensor:
         return self.mean_and_log_std(obs).chunk(2, dim=-1)[0].tanh()
 
-    def sample_with_log_prob(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+    def sample_with_log_prob(self, obs: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
         mean, log_std = self.mean_and_log_std(obs).chunk(2, dim=-1)
-        return squashed_gaussian(mean, log_std.clamp(-20, 2), torch.randn_like(mean))
+        return squashed_gaussian(mean, log_std.clamp(-20, 2), torch.randn_like(mean) if noise is None else noise)
 
 
 class StackedLinear(nn.Module):
@@ -172,16 +188,17 @@ class StackedLinear(nn.Module):
 class Critics(nn.Module):
     """Independent ReLU networks Q_i(s, a), whose values come as [critics, batch]."""
 
-    def __init__(self, count: int, inputs: int, hidden_sizes: Sequence[int]) -> None:
+    def __init__(self, count: int, inputs: int, hidden_sizes: Sequence[int], layer_norm: bool = False) -> None:
         super().__init__()
-        self.count = count
+        self.count, self.layer_norm = count, layer_norm
         self.layers = nn.ModuleList(StackedLinear(count, m, n) for m, n in pairwise([inputs, *hidden_sizes, 1]))
 
     def forward(self, obs: Tensor, action: Tensor) -> Tensor:
         x = torch.cat([obs, action], dim=-1).expand(self.count, -1, -1)
         *hidden, last = self.layers
         for layer in hidden:
-            x = layer(x).relu()
+            x = layer(x)
+            x = (nn.functional.layer_norm(x, x.shape[-1:]) if self.layer_norm else x).relu()
         return last(x).squeeze(-1)
 
 
@@ -215,8 +232,9 @@ class Agent(nn.Module):
         super().__init__()
         self.observation_space, self.action_space = observation_space, action_space
         inputs, actions = spaces.flatdim(observation_space), spaces.flatdim(action_space)
+        self.normalizer, self.reward_scaler = Normalizer(inputs), RewardScaler(args.num_envs, args.gamma)
         self.actor = SquashedGaussianPolicy(inputs, args.hidden_sizes, actions)
-        self.critics = Critics(2, inputs + actions, args.hidden_sizes)
+        self.critics = Critics(2, inputs + actions, args.hidden_sizes, args.layer_norm)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(args.alpha)))
 
     def env_actions(self, action: Tensor) -> np.ndarray:
@@ -225,14 +243,14 @@ class Agent(nn.Module):
     @torch.inference_mode()
     def act(self, obs: Any, greedy: bool = True) -> Any:
         """One observation as the environment gives it, to one action as the environment takes it."""
-        x = as_input(self, obs)
+        x = self.normalizer(as_input(self, obs))
         return self.env_actions(self.actor.greedy(x) if greedy else self.actor.sample_with_log_prob(x)[0])[0]
 
     @torch.inference_mode()
     def value(self, obs: Any) -> float:
         """Q(s, greedy action): the discounted return, with the future entropy bonus."""
-        x = as_input(self, obs)
-        return self.critics(x, self.actor.greedy(x)).min().item()
+        x = self.normalizer(as_input(self, obs))
+        return (self.critics(x, self.actor.greedy(x)).min() * self.reward_scaler.scale()).item()
 
 
 def updates_due(steps: int, args: Hyperparameters) -> int:
@@ -255,7 +273,7 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
     def update(batch: Transitions) -> dict[str, Tensor]:
         # 3. Move both critics toward the soft target.
         with torch.no_grad():
-            alpha = agent.log_alpha.exp()
+            alpha = agent.log_alpha.exp() / (1 if args.autotune else agent.reward_scaler.scale())
             next_action, next_log_prob = agent.actor.sample_with_log_prob(batch.next_obs)
             next_q = target_critics(batch.next_obs, next_action)
             target = soft_q_target(batch.reward, batch.terminated, next_q, next_log_prob, alpha, args.gamma)
@@ -280,19 +298,23 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
     losses: dict[str, Tensor] = {}
     with run.training(agent, target_critics=target_critics, actor_optimizer=actor_optimizer,
                       critic_optimizer=critic_optimizer, buffer=buffer) as envs:
+        noise = torch.zeros(args.num_envs, actions, device=run.device)
         while run.continues(burst):
             # 1. Act, and store the transitions.
             with torch.inference_mode():
                 for _ in range(args.train_frequency):
+                    noise = ornstein_uhlenbeck(noise, args.noise_theta)
                     if run.steps < args.learning_starts:
-                        action = torch.empty(args.num_envs, actions).uniform_(-1, 1)
+                        action = (noise / math.sqrt(2)).erf()  # uniform on [-1, 1]
                     else:
-                        action = agent.actor.sample_with_log_prob(envs.obs)[0]
-                    buffer.add(envs.step(action))
+                        action = agent.actor.sample_with_log_prob(agent.normalizer(envs.obs), noise)[0]
+                    step = envs.step(action)
+                    track_scales(agent, args, step)
+                    buffer.add(step)
 
             # 2. Make the updates that are due.
             for _ in range(updates_due(run.steps - burst, args), updates_due(run.steps, args)):
-                losses |= update(buffer.sample(args.batch_size, run.device))
+                losses |= update(in_standard_units(agent, buffer.sample(args.batch_size, run.device)))
             run.log(losses)
     return run.result
 
@@ -420,12 +442,12 @@ class Args(Hyperparameters):
     """With --play: show the episodes in a window."""
     video: str | None = None
     """With --play: write the first episode to this .gif or .mp4 file."""
-
-    former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
     given = cast(Any, ())  # the flags that the user gave: a resumed run takes the others from its checkpoint
     home = cast(Any, None)  # where a saved run began, and so where its environment may lie
     factory = cast(Any, None)  # the `env` that `train` was given
     cleanup = cast(Any, None)  # see closing_its_run
+    former: ClassVar[dict[str, Any]] = {  # for a checkpoint older than these flags
+        "norm_obs": False, "norm_reward": False, "layer_norm": False, "noise_theta": 1.0}
 
     def __new__(cls, **flags: Any) -> Self:
         args = super().__new__(cls)
@@ -486,6 +508,17 @@ def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
                 f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
     require(args.total_timesteps >= checkpoint["steps"],
             f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
+    return args
+
+
+def new_args(args: Args, origin: dict[str, Any]) -> Args:
+    """A new run's settings. Those that give weights their meaning default to the ones that --init-from has saved."""
+    if len(args.given) >= len(asdict(args)):  # as from dataclasses.replace, which passes on the defaults too
+        args.given = ()
+    saved = asdict(saved_args(origin)) if origin else {}
+    given = given_flags(args)
+    args = checked({name: saved[name] for name in ("norm_obs", "norm_reward", "layer_norm") if name in saved} | given)
+    args.given = tuple(given)
     return args
 
 
@@ -865,10 +898,10 @@ class Run(contextlib.ExitStack):
         if self.folder.is_dir():  # a new one is made only when nothing is left to refuse
             self.claim_folder(args)
         self.saved = read_checkpoint(self.folder) if args.resume else {}
-        self.args = args = resumed_args(args, self.saved) if self.saved else checked(asdict(args))
+        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
+        self.args = args = resumed_args(args, self.saved) if self.saved else new_args(args, self.origin)
         if env is not None:
             vars(args).update(factory=env, env_id=f"<{getattr(env, '__name__', 'env').strip('<>')}>")
-        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
         self.device, self.on_evaluation = choose_device(args), callback
         self.callback(set_random_states, random_states(self.device), self.device)
         self.callback(torch.set_num_threads, torch.get_num_threads())
@@ -1116,6 +1149,70 @@ class Envs:
             self.obs[i], self.returns[i], self.lengths[i] = self.observe([first_obs])[0], 0, 0
         paid, *end_flags = torch.from_numpy(outcome).to(run.device).unbind()
         return Transitions(obs, action, paid, next_obs, *end_flags)
+
+
+# ── Running statistics, which free the learning from the environment's units
+def allow_absence(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """A checkpoint that is older than a module leaves it as it is."""
+    state.update(module.state_dict(prefix=prefix) | state)
+
+
+class Normalizer(nn.Module):
+    """Standardises by the mean and variance of all that `update` has seen. Until then it changes nothing."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.count = nn.Buffer(torch.tensor(0))
+        self.mean, self.var = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
+        self.register_load_state_dict_pre_hook(allow_absence)
+
+    def update(self, x: Tensor) -> None:
+        """Chan's rule for the moments of two samples joined. x is [batch, size]."""
+        self.count.add_(len(x))
+        share, shift = len(x) / self.count, x.mean(dim=0) - self.mean
+        self.mean.add_(share * shift)
+        self.var.copy_(self.var.lerp(x.var(dim=0, correction=0), share) + share * (1 - share) * shift.square())
+
+    def forward(self, x: Tensor) -> Tensor:
+        standardized = ((x - self.mean) / (self.var + 1e-8).sqrt()).clamp(-10, 10)
+        return torch.where(self.count > 0, standardized, x)
+
+
+class RewardScaler(nn.Module):
+    """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
+
+    def __init__(self, num_envs: int, gamma: float) -> None:
+        super().__init__()
+        self.gamma, self.moments = gamma, Normalizer(1)
+        self.running_return = nn.Buffer(torch.zeros(num_envs), persistent=False)  # episodes restart on resume
+
+    def update(self, rollout: Transitions) -> None:
+        returns, running = [], self.running_return
+        continues = (1 - rollout.terminated) * (1 - rollout.truncated)
+        for reward, goes_on in zip(rollout.reward.flatten(1), continues.flatten(1), strict=True):  # a team's too
+            returns.append(reward + self.gamma * running)
+            running = returns[-1] * goes_on
+        self.running_return.copy_(running)
+        self.moments.update(torch.stack(returns).view(-1, 1))
+
+    def scale(self) -> Tensor:
+        """The standard deviation, with a floor for returns that never vary. It is 1 until a reward has been paid."""
+        spread = torch.max(self.moments.var.sqrt(), 0.1 * self.moments.mean.abs())
+        return torch.where(spread > 0, spread + 1e-8, 1.0)
+
+
+def in_standard_units(agent: Agent, steps: Transitions) -> Transitions:
+    """The steps as the networks see them: observations standardised, and rewards divided by the return's spread."""
+    return steps._replace(obs=agent.normalizer(steps.obs), next_obs=agent.normalizer(steps.next_obs),
+                          reward=steps.reward / agent.reward_scaler.scale())
+
+
+def track_scales(agent: Agent, args: Args, step: Transitions) -> None:
+    """Adds one step of each environment to the statistics. They keep moving, so a replay buffer holds raw steps."""
+    if args.norm_obs:
+        agent.normalizer.update(step.obs)
+    if args.norm_reward:
+        agent.reward_scaler.update(Transitions(*(part.unsqueeze(0) for part in step)))
 
 
 # ── The replay buffer's storage

@@ -15,6 +15,8 @@ DISCRETE = {"a2c", "a2c_icm", "a3c_atari", "acktr", "airl", "bc", "dqn", "gail",
 # Between them they have all of the shared support, so tests/support/ tests it on these.
 REPRESENTATIVES = {"a3c_atari", "a3c_continuous", "ddpg_portfolio", "gail", "maddpg", "ppo_discrete",
                    "ppo_distributed", "vpg"}
+# These have the readers of graphs and labels besides, which tests/scripts/ tests on them.
+READERS = {"actor_critic_multilabel", "ppo_graph_explainer"}
 
 # Each group with the flag, or the module's attribute, that its members have and no other script has.
 MARKS = {"buffer_size": REPLAYING, "clipped_surrogate_loss": CLIPPED, "num_minibatches": MINIBATCHED,

@@ -7,6 +7,6 @@ A variant that builds on the usual definition imports it under another name, and
 """
 
 ORDER = ("errors", "flags", "spaces", "environments", "checkpoints", "evaluation", "memory", "run", "stepping",
-         "masks", "replay", "vectors", "processes", "workers", "ranks", "pixels", "atari", "teams", "demonstrations",
-         "pictures", "tables", "graphs", "labels", "dates", "price_columns", "prices", "portfolios", "released",
-         "scripts", "main")
+         "scales", "masks", "replay", "vectors", "processes", "workers", "ranks", "pixels", "atari", "teams",
+         "demonstrations", "pictures", "tables", "graphs", "labels", "dates", "price_columns", "prices", "portfolios",
+         "released", "scripts", "main")

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -120,6 +121,17 @@ def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
     return args
 
 
+def new_args(args: Args, origin: dict[str, Any]) -> Args:
+    """A new run's settings. Those that give weights their meaning default to the ones that --init-from has saved."""
+    if len(args.given) >= len(asdict(args)):  # as from dataclasses.replace, which passes on the defaults too
+        args.given = ()
+    saved = asdict(saved_args(origin)) if origin else {}
+    given = given_flags(args)
+    args = checked({name: saved[name] for name in ("norm_obs", "norm_reward", "layer_norm") if name in saved} | given)
+    args.given = tuple(given)
+    return args
+
+
 def choose_device(args: Args) -> torch.device:
     if args.device == "auto":  # a small network spends longer reaching a GPU than computing on a CPU
         return torch.device("cuda" if max(args.hidden_sizes, default=0) >= 512 and torch.cuda.is_available() else "cpu")
@@ -134,6 +146,17 @@ def require_room(args: Args, inputs: int) -> None:
     require_memory(16 * sum(m * n for m, n in pairwise(args.hidden_sizes)), "--hidden-sizes")
     rows = max(vars(args).get("batch_size", 1), vars(args).get("num_envs", 1) * vars(args).get("num_steps", 1))
     require_memory(rows * (inputs + 4 * sum(args.hidden_sizes)), "--num-envs, --num-steps or --batch-size")
+
+
+def fit_defaults(args: Args, checks: list[Callable[[Args], None]], **smaller: Any) -> None:
+    """Makes the checks. Where the default sizes would fail one, as in a very short run, the `smaller` take over."""
+    try:
+        for check in checks:
+            check(args)
+    except UsageError:
+        vars(args).update({name: size for name, size in smaller.items() if name not in args.given and not args.resume})
+        for check in checks:
+            check(args)
 
 
 def require_one_rollout(args: Args) -> None:

@@ -130,9 +130,8 @@ def as_examples(file: Path, cells: Any, features: Sequence[str], labels: Sequenc
 def read_examples(args: Args, file: Path) -> tuple[Examples, list[str], list[str]]:
     """With the names of the features and of the labels."""
     cells = read_cells(file)
-    if args.ignore_columns is not None:
-        cells = cells.drop(columns=[*(column_named(file, cells, name) for name in args.ignore_columns),
-                                    *cells.filter(regex=r"^Unnamed: [\d.]+$")])  # pandas' row numbers
+    row_numbers = list(cells.filter(regex=r"^Unnamed: [\d.]+$")) if args.ignore_row_numbers else []
+    cells = cells.drop(columns=[column_named(file, cells, name) for name in args.ignore_columns] + row_numbers)
     wanted = {column_named(file, cells, name) for name in label_names(args, file, cells)}
     for name in sorted(wanted.intersection(cells.attrs.get("categories", ()))):
         raise UsageError(f"{file}: the label {name} needs the values 0 and 1, or yes and no.")

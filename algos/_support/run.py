@@ -36,7 +36,7 @@ from .checkpoints import (
 from .environments import close_envs, make_env
 from .errors import UsageError, as_number, require, require_finite
 from .evaluation import evaluate, listed
-from .flags import Args, checked, choose_device, require_room, resumed_args
+from .flags import Args, choose_device, new_args, require_room, resumed_args
 from .spaces import describe_space, require_same_spaces
 from .stepping import start_envs
 
@@ -57,10 +57,10 @@ class Run(contextlib.ExitStack):
         if self.folder.is_dir():  # a new one is made only when nothing is left to refuse
             self.claim_folder(args)
         self.saved = read_checkpoint(self.folder) if args.resume else {}
-        self.args = args = resumed_args(args, self.saved) if self.saved else checked(asdict(args))
+        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
+        self.args = args = resumed_args(args, self.saved) if self.saved else new_args(args, self.origin)
         if env is not None:
             vars(args).update(factory=env, env_id=f"<{getattr(env, '__name__', 'env').strip('<>')}>")
-        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
         self.device, self.on_evaluation = choose_device(args), callback
         self.callback(set_random_states, random_states(self.device), self.device)
         self.callback(torch.set_num_threads, torch.get_num_threads())

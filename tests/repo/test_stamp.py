@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from exemptions import IMITATORS, TEAMS
-from groups import REPRESENTATIVES
+from groups import READERS, REPRESENTATIVES
 
 from benchmarks.dev import stamp
 from benchmarks.scripts import ALGOS, all_scripts
@@ -72,7 +72,7 @@ def test_the_representatives_have_every_shared_definition_between_them():
     """tests/support/ tests the support on these alone. One that no script uses fails here too."""
     support = stamp.Support()
     left = {(piece.file, piece.place): piece.name for source in support.shared.values() for piece in source.pieces}
-    for script in [path for path in all_scripts() if path.stem in REPRESENTATIVES]:
+    for script in [path for path in all_scripts() if path.stem in REPRESENTATIVES | READERS]:
         own = support.read(stamp.SUPPORT / "scripts" / script.name)
         for piece in support.pieces_for(script.read_text().partition(stamp.LINE)[0], own):
             left.pop((piece.file, piece.place), None)

@@ -78,9 +78,9 @@ def test_a_saved_model_reads_gaps_and_categories_as_its_training_did(labeller, m
 
 def test_a_run_that_learned_from_the_row_numbers_still_resumes(labeller):
     TABLE.to_csv("a.csv", index_label="Unnamed: 0")
-    labeller.tiny_run(data="a.csv", num_labels=2, folds=3, ignore_columns=None)
+    labeller.tiny_run(data="a.csv", num_labels=2, folds=3, ignore_row_numbers=False)
     saved = checkpoint()
-    del saved["args"]["ignore_columns"]
+    del saved["args"]["ignore_row_numbers"]
     torch.save(saved, "run/checkpoint.pt")
     code, out, _ = labeller.cli("--resume", "run")
     assert code == 0 and "Features: 4." in out

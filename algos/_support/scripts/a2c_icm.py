@@ -1,14 +1,19 @@
 """This script's own"""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from ..flags import Args, require_one_rollout
+from .. import flags
+from ..flags import require_one_rollout
 from ..released import gaussian_log_prob
 from ..spaces import require_actions
+
+
+class Args(flags.Args):
+    former: ClassVar[dict[str, Any]] = {"norm_obs": False, "norm_reward": False}  # for an older checkpoint
 
 
 def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:

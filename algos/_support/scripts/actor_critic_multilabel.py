@@ -31,8 +31,10 @@ from ..tables import folded
 class Args(flags.Args):
     predict: str | None = None
     """With --play: print this file's predicted labels as CSV."""
-    ignore_columns: Sequence[str] | None = ()
-    """Columns of --data to leave out, such as identifiers. pandas' "Unnamed: 0" is left out too, except with None."""
+    ignore_columns: Sequence[str] = ()
+    """Columns of --data to leave out, such as identifiers."""
+    ignore_row_numbers: bool = True
+    """Leave out the row numbers that pandas saves as "Unnamed: 0"."""
     eval_every: NonNegativeInt = 25_600
     """Steps between reports of the test metrics; 0 evaluates only at the end."""
     stop_return: float | None = None
@@ -42,7 +44,7 @@ class Args(flags.Args):
     eval_greedy: ClassVar[bool] = True
     render: ClassVar[bool] = False
     video: ClassVar[None] = None
-    former: ClassVar[dict[str, Any]] = {"ignore_columns": None}
+    former: ClassVar[dict[str, Any]] = {"ignore_row_numbers": False}
 
     def __post_init__(self) -> None:  # so that the run opens from any folder
         self.data, self.test_data = (path and os.path.abspath(path) for path in (self.data, self.test_data))

@@ -1,5 +1,7 @@
 """This script's own"""
 
+from typing import Any, ClassVar
+
 import gymnasium as gym
 from gymnasium import spaces
 from pydantic import NonNegativeInt
@@ -11,6 +13,7 @@ from ..spaces import require_actions
 
 class Args(flags.Args):
     eval_every: NonNegativeInt = 2_000
+    former: ClassVar[dict[str, Any]] = {"norm_obs": False, "norm_reward": False}  # for an older checkpoint
 
 
 def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:

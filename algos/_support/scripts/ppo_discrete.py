@@ -1,7 +1,7 @@
 """This script's own"""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 from gymnasium import spaces
@@ -17,6 +17,7 @@ from ..vectors import make_env, play_episodes
 class Args(flags.Args):
     async_envs: bool = False
     """Step each environment in a subprocess, which pays when steps are slow."""
+    former: ClassVar[dict[str, Any]] = {"norm_obs": False, "norm_reward": False}  # for an older checkpoint
 
 
 def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:

@@ -1,7 +1,7 @@
 """This script's own"""
 
 import random
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 from gymnasium import spaces
@@ -18,6 +18,8 @@ from ..vectors import Slot, make_env, play_episodes, training_envs
 
 class Args(flags.Args):
     eval_every: NonNegativeInt = 2_000
+    former: ClassVar[dict[str, Any]] = {  # for a checkpoint older than these flags
+        "norm_obs": False, "norm_reward": False, "layer_norm": False, "noise_theta": 1.0}
 
 
 def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
