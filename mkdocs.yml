@@ -52,6 +52,7 @@ nav:
       - debugging.md
       - migrating.md
   - Reference: reference.md
+  - Defaults: defaults.md
   - harness.md
   - performance.md
   - results.md

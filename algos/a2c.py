@@ -16,8 +16,9 @@ Repeat:
   3. Form the loss: -A log π(a|s) + c1 (V(s) - return)² - c2 entropy.
   4. Take one RMSprop step on the actor and the critic.
 
-Beyond the paper: the environments step in unison and share one update, where the paper has threads. The default
-λ = 1 gives the paper's n-step return, and a lower one GAE. The actor and the critic share no layers.
+Beyond the paper: the environments step in unison and share one update, where the paper has threads. The default λ = 1
+gives the paper's n-step return, and a lower one GAE. The actor and the critic share no layers, and their gradients
+are clipped. The learning rate falls linearly. Observations and rewards are normalised by running statistics.
 
     python a2c.py --env-id Acrobot-v1 --total-timesteps 3e5 --run-dir runs/acrobot
     python a2c.py --play runs/acrobot --video acrobot.gif
@@ -69,9 +70,11 @@ class Hyperparameters:
 
     learning_rate: PositiveFloat = 3e-3
     """RMSprop's step size."""
+    rmsprop_eps: PositiveFloat = 5e-3
+    """RMSprop's ε. A smaller gradient takes a smaller step, so that noise does not undo a good policy."""
     anneal_lr: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
-    gamma: Fraction = 0.98
+    gamma: Fraction = 0.99
     """γ, the discount."""
     gae_lambda: Fraction = 1.0
     """λ: 0 trusts the critic, 1 trusts the rewards."""
@@ -206,7 +209,7 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
     run = Run(args, env, callback)  # counts steps, logs, evaluates and saves; it is below the line, with `envs`
     args = run.args  # on --resume, the saved settings
     agent = Agent(args, run.observation_space, run.action_space).to(run.device)
-    optimizer = torch.optim.RMSprop(agent.parameters(), args.learning_rate, eps=1e-5, foreach=True)
+    optimizer = torch.optim.RMSprop(agent.parameters(), args.learning_rate, eps=args.rmsprop_eps, foreach=True)
 
     with run.training(agent, optimizer=optimizer) as envs:
         while run.continues(args.num_envs * args.num_steps):
@@ -1143,10 +1146,11 @@ def normalize_rollout(agent: Agent, args: Args, rollout: Transitions) -> Transit
     """Adds [steps, envs, ...] to the agent's statistics, and returns them in standard units."""
     if args.norm_reward:
         agent.reward_scaler.update(rollout)
-    normalized = in_standard_units(agent, rollout)
+    seen = in_standard_units(agent, rollout)
     if args.norm_obs:  # only now, so that the update sees what the policy saw
         agent.normalizer.update(rollout.obs.flatten(0, 1))
-    return normalized
+    # The policy saw the first rollout raw. One update on inputs that large would swamp the optimiser's moments.
+    return seen if seen.obs.abs().max() < 50 else in_standard_units(agent, rollout)
 
 
 # ── For programs that import these

@@ -21,6 +21,7 @@ Repeat:
 Beyond the paper: only the inverse loss trains φ, since the forward loss would gain by making φ constant; the two
 losses then share no weights and need no β to balance them. Dividing by the batch mean frees η from φ's scale. η and
 c2 fall linearly, so the last policy and critic serve the task's own reward. The learner is synchronous, as a2c.py.
+Observations and rewards are normalised by running statistics.
 
     python a2c_icm.py --run-dir runs/maze
     python a2c_icm.py --play runs/maze --video maze.gif
@@ -87,6 +88,8 @@ class Hyperparameters:
 
     learning_rate: PositiveFloat = 3e-3
     """RMSprop's step size for the actor and the critic."""
+    rmsprop_eps: PositiveFloat = 1e-5
+    """RMSprop's ε. A smaller gradient takes a smaller step, so that noise does not undo a good policy."""
     anneal_lr: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
     gamma: Fraction = 0.99
@@ -110,7 +113,7 @@ class Hyperparameters:
     initial_std: PositiveFloat = 0.6
     """For Box actions: the policy's first standard deviation, where the bounds are -1 and 1."""
     curiosity_coef: NonNegativeFloat = 0.005
-    """η at the start: the mean curiosity reward of a step. 0 turns curiosity off."""
+    """η at the start: a step's mean curiosity, in scaled reward. 0 turns curiosity off."""
     icm_learning_rate: PositiveFloat = 3e-3
     """Adam's step size for the ICM."""
     feature_size: PositiveInt = 16
@@ -258,7 +261,7 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
     run = Run(args, env, callback)  # counts steps, logs, evaluates and saves; it is below the line, with `envs`
     args = run.args  # on --resume, the saved settings
     agent = Agent(args, run.observation_space, run.action_space).to(run.device)
-    optimizer = torch.optim.RMSprop(agent.parameters(), args.learning_rate, eps=1e-5, foreach=True)
+    optimizer = torch.optim.RMSprop(agent.parameters(), args.learning_rate, eps=args.rmsprop_eps, foreach=True)
     with torch.random.fork_rng(devices=[]):  # with η = 0, the run is then the very one that a2c.py makes
         icm = CuriosityModule(spaces.flatdim(run.observation_space), args.hidden_sizes, args.feature_size,
                               run.action_space).to(run.device)
@@ -1211,10 +1214,11 @@ def normalize_rollout(agent: Agent, args: Args, rollout: Transitions) -> Transit
     """Adds [steps, envs, ...] to the agent's statistics, and returns them in standard units."""
     if args.norm_reward:
         agent.reward_scaler.update(rollout)
-    normalized = in_standard_units(agent, rollout)
+    seen = in_standard_units(agent, rollout)
     if args.norm_obs:  # only now, so that the update sees what the policy saw
         agent.normalizer.update(rollout.obs.flatten(0, 1))
-    return normalized
+    # The policy saw the first rollout raw. One update on inputs that large would swamp the optimiser's moments.
+    return seen if seen.obs.abs().max() < 50 else in_standard_units(agent, rollout)
 
 
 # ── For programs that import these

@@ -18,9 +18,10 @@ Repeat:
   4. Update the running factors X and S, with actions and values sampled from the networks themselves.
   5. Step along the natural gradient, as far as the KL limit δ allows.
 
-Beyond the paper: GAE takes the place of the n-step return, advantages are standardised, and there is no
-momentum. The critic's variance is 1 in both forms; rewards are divided by the spread of the return so that this
-suits any task. Damping is added to the eigenvalues of X ⊗ S, which is exact, and not split between the factors.
+Beyond the paper: GAE takes the place of the n-step return, advantages are standardised, and there is no momentum. The
+critic's variance is 1 in both forms; rewards are divided by the spread of the return so that this suits any task.
+Damping is added to the eigenvalues of X ⊗ S, which is exact, and not split between the factors. Observations are
+standardised by running statistics.
 
     python acktr.py --env-id Acrobot-v1 --total-timesteps 3e5 --run-dir runs/acrobot
     python acktr.py --play runs/acrobot --video acrobot.gif
@@ -1250,10 +1251,11 @@ def normalize_rollout(agent: Agent, args: Args, rollout: Transitions) -> Transit
     """Adds [steps, envs, ...] to the agent's statistics, and returns them in standard units."""
     if args.norm_reward:
         agent.reward_scaler.update(rollout)
-    normalized = in_standard_units(agent, rollout)
+    seen = in_standard_units(agent, rollout)
     if args.norm_obs:  # only now, so that the update sees what the policy saw
         agent.normalizer.update(rollout.obs.flatten(0, 1))
-    return normalized
+    # The policy saw the first rollout raw. One update on inputs that large would swamp the optimiser's moments.
+    return seen if seen.obs.abs().max() < 50 else in_standard_units(agent, rollout)
 
 
 # ── This script's own

@@ -18,8 +18,8 @@ Repeat:
   5.    Move the target networks μ' and Q' a fraction τ toward μ and Q.
 
 Beyond the paper: the policy acts in [-1, 1], which is mapped onto the environment's bounds, and the noise decays.
-Optional running statistics take the place of batch normalisation, and weight decay is off by default. With
---history N, the state s is the last N observations of the episode.
+Running statistics of observations and rewards take the place of batch normalisation, and weight decay is off by
+default. With --history N, the state s is the last N observations of the episode.
 
     python ddpg.py --env-id Reacher-v5 --total-timesteps 5e4 --run-dir runs/reacher
     python ddpg.py --play runs/reacher --video reacher.gif

@@ -17,8 +17,9 @@ Repeat:
   3.    Move Q(s, a) toward y = r + γ Q'(s', a*) under the Huber loss, where a* is the best action at s'.
   4. Every C steps, copy Q into the target network Q'.
 
-Beyond the papers: Adam with a linearly falling learning rate takes the place of RMSprop. Rewards are not clipped,
-so the Huber loss turns linear at 100 and not at 1. The network is a small perceptron, and updates come in bursts.
+Beyond the papers: Adam with a linearly falling learning rate takes the place of RMSprop. Observations and rewards are
+normalised by running statistics. Rewards are not clipped, so the Huber loss turns linear at 100 and not at 1. The
+network is a small perceptron, and updates come in bursts.
 
     python dqn.py --env-id Acrobot-v1 --total-timesteps 1e5 --run-dir runs/acrobot
     python dqn.py --play runs/acrobot --video acrobot.gif
@@ -79,7 +80,7 @@ class Hyperparameters:
     gamma: Fraction = 0.99
     """γ, the discount."""
     huber_delta: PositiveFloat = 100.0
-    """The error, in reward units, past which the loss is linear. Too small, and rare large rewards go unheard."""
+    """The error, in scaled reward, past which the loss is linear. Too small, and rare large rewards go unheard."""
     double_q: bool = True
     """Let Q choose the next action and Q' value it."""
     target_network_frequency: PositiveInt = 128

@@ -22,6 +22,7 @@ Repeat:
 
 Beyond the paper: one batch serves all agents, the noise decays, gradients are clipped, and an agent may finish before
 the others. There are no policy ensembles. Discrete actions pass gradients by the straight-through Gumbel-softmax.
+Observations and rewards are normalised by running statistics.
 
     python maddpg.py --env-id mpe2.simple_tag_v4 --env-kwargs '{"continuous_actions": true}' --run-dir runs/tag
     python maddpg.py --play runs/tag --video tag.gif

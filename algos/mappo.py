@@ -18,8 +18,9 @@ Repeat:
   4.    Add up the agents' losses: clipped surrogate + c1 (V(s) - return)² - c2 entropy.
   5.    Take a gradient step on the actors and the critics.
 
-Beyond the paper: the joint state is the observations in a row, rewards are scaled where the paper scales values, and
-there is neither value clipping nor a recurrent layer. An agent's return ends when it does.
+Beyond the paper: the joint state is the observations in a row, each standardised by running statistics, rewards are
+scaled where the paper scales values, and there is neither value clipping nor a recurrent layer. An agent's return
+ends when it does.
 
     python mappo.py --env-id mpe2.simple_spread_v4 --total-timesteps 1e6 --run-dir runs/spread
     python mappo.py --play runs/spread --video spread.gif
@@ -1191,10 +1192,11 @@ def normalize_rollout(agent: Agent, args: Args, rollout: Transitions) -> Transit
     """Adds [steps, envs, ...] to the agent's statistics, and returns them in standard units."""
     if args.norm_reward:
         agent.reward_scaler.update(rollout)
-    normalized = in_standard_units(agent, rollout)
+    seen = in_standard_units(agent, rollout)
     if args.norm_obs:  # only now, so that the update sees what the policy saw
         agent.normalizer.update(rollout.obs.flatten(0, 1))
-    return normalized
+    # The policy saw the first rollout raw. One update on inputs that large would swamp the optimiser's moments.
+    return seen if seen.obs.abs().max() < 50 else in_standard_units(agent, rollout)
 
 
 # ── Teams

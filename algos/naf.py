@@ -18,7 +18,7 @@ Repeat:
 
 Beyond the paper: the policy acts in [-1, 1], which is mapped onto the environment's bounds. The paper explores with
 covariance c P⁻¹; the I keeps that within the bounds where Q is flat. V has a network of its own, the learning rate
-falls linearly, and there are no imagined rollouts.
+falls linearly, and there are no imagined rollouts. Observations and rewards are normalised by running statistics.
 
     python naf.py --env-id Reacher-v5 --total-timesteps 5e4 --run-dir runs/reacher
     python naf.py --play runs/reacher --video reacher.gif
@@ -93,7 +93,7 @@ class Hyperparameters:
     tau: Fraction = 0.02
     """τ, how far the target network moves in each update."""
     temperature: PositiveFloat = 0.1
-    """c, in reward units: exploring gives up about c/2 of Q for each action dimension."""
+    """c, in scaled reward: exploring gives up about c/2 of Q for each action dimension."""
     batch_size: PositiveInt = 128
     """Transitions in each update."""
     buffer_size: PositiveInt = 1_000_000

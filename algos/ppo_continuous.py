@@ -89,9 +89,9 @@ class Hyperparameters:
     """Adam's step size."""
     anneal_lr: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
-    gamma: Fraction = 0.95
+    gamma: Fraction = 0.99
     """γ, the discount."""
-    gae_lambda: Fraction = 0.8
+    gae_lambda: Fraction = 0.95
     """λ: 0 trusts the critic, 1 trusts the rewards."""
     num_envs: PositiveInt = 8
     """N, environments stepped together."""
@@ -105,7 +105,7 @@ class Hyperparameters:
     """ε, how far the probability ratio may move from 1 and still earn credit."""
     vf_coef: NonNegativeFloat = 0.5
     """c1, the weight of the value loss. It matters little here, as the actor and the critic share no layers."""
-    ent_coef: NonNegativeFloat = 0.02
+    ent_coef: NonNegativeFloat = 0.01
     """c2, the weight of the entropy bonus."""
     max_grad_norm: PositiveFloat = 0.5
     """A network's gradient is scaled down to this length if it is longer."""
@@ -1158,10 +1158,11 @@ def normalize_rollout(agent: Agent, args: Args, rollout: Transitions) -> Transit
     """Adds [steps, envs, ...] to the agent's statistics, and returns them in standard units."""
     if args.norm_reward:
         agent.reward_scaler.update(rollout)
-    normalized = in_standard_units(agent, rollout)
+    seen = in_standard_units(agent, rollout)
     if args.norm_obs:  # only now, so that the update sees what the policy saw
         agent.normalizer.update(rollout.obs.flatten(0, 1))
-    return normalized
+    # The policy saw the first rollout raw. One update on inputs that large would swamp the optimiser's moments.
+    return seen if seen.obs.abs().max() < 50 else in_standard_units(agent, rollout)
 
 
 # ── Vector environments

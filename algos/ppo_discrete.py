@@ -17,9 +17,10 @@ Repeat:
   4.    Form the loss: clipped surrogate + c1 (V(s) - return)² - c2 entropy.
   5.    Take a gradient step on the actor and the critic.
 
-Beyond the paper: advantages are standardised, gradients are clipped, the learning rate falls linearly, an update
-can stop early on its KL divergence, and actions that info["action_mask"] forbids get probability 0.
-Plain PPO needs neither masks nor MultiDiscrete actions, so their details are below the line.
+Beyond the paper: advantages are standardised, gradients are clipped, the learning rate falls linearly, an update can
+stop early on its KL divergence, and actions that info["action_mask"] forbids get probability 0. Observations and
+rewards are normalised by running statistics. Plain PPO needs neither masks nor MultiDiscrete actions, so their
+details are below the line.
 
     python ppo_discrete.py --env-id Acrobot-v1 --total-timesteps 3e5 --run-dir runs/acrobot
     python ppo_discrete.py --play runs/acrobot --video acrobot.gif
@@ -91,7 +92,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 class Hyperparameters:
     """Trains PPO on a task with discrete actions."""
 
-    learning_rate: PositiveFloat = 5e-3
+    learning_rate: PositiveFloat = 2e-3
     """Adam's step size."""
     anneal_lr: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
@@ -101,13 +102,13 @@ class Hyperparameters:
     """λ: 0 trusts the critic, 1 trusts the rewards."""
     num_envs: PositiveInt = 16
     """N, environments stepped together."""
-    num_steps: PositiveInt = 32
+    num_steps: PositiveInt = 128
     """T, steps of each environment in a rollout."""
-    update_epochs: PositiveInt = 4
+    update_epochs: PositiveInt = 8
     """K, passes over each rollout."""
-    num_minibatches: PositiveInt = 2
+    num_minibatches: PositiveInt = 8
     """Gradient steps in each pass."""
-    clip_coef: PositiveFloat = 0.3
+    clip_coef: PositiveFloat = 0.2
     """ε, how far the probability ratio may move from 1 and still earn credit."""
     vf_coef: NonNegativeFloat = 0.5
     """c1, the weight of the value loss. It matters little here, as the actor and the critic share no layers."""
@@ -1162,10 +1163,11 @@ def normalize_rollout(agent: Agent, args: Args, rollout: Transitions) -> Transit
     """Adds [steps, envs, ...] to the agent's statistics, and returns them in standard units."""
     if args.norm_reward:
         agent.reward_scaler.update(rollout)
-    normalized = in_standard_units(agent, rollout)
+    seen = in_standard_units(agent, rollout)
     if args.norm_obs:  # only now, so that the update sees what the policy saw
         agent.normalizer.update(rollout.obs.flatten(0, 1))
-    return normalized
+    # The policy saw the first rollout raw. One update on inputs that large would swamp the optimiser's moments.
+    return seen if seen.obs.abs().max() < 50 else in_standard_units(agent, rollout)
 
 
 # ── Action masks and MultiDiscrete actions

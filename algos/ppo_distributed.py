@@ -109,9 +109,9 @@ class Hyperparameters:
     """Adam's step size."""
     anneal_lr: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
-    gamma: Fraction = 0.95
+    gamma: Fraction = 0.99
     """γ, the discount."""
-    gae_lambda: Fraction = 0.8
+    gae_lambda: Fraction = 0.95
     """λ: 0 trusts the critic, 1 trusts the rewards."""
     num_envs: PositiveInt = 8
     """N, the environments of each rank."""
@@ -125,7 +125,7 @@ class Hyperparameters:
     """ε, how far the probability ratio may move from 1 and still earn credit."""
     vf_coef: NonNegativeFloat = 0.5
     """c1, the weight of the value loss. It matters little here, as the actor and the critic share no layers."""
-    ent_coef: NonNegativeFloat = 0.02
+    ent_coef: NonNegativeFloat = 0.01
     """c2, the weight of the entropy bonus."""
     max_grad_norm: PositiveFloat = 0.5
     """A network's gradient is scaled down to this length if it is longer."""

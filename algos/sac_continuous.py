@@ -17,8 +17,10 @@ Repeat:
   4.    Move the actor up min_i Q_i(s, a) - α log π(a|s), with a ~ π(s), and α toward the target entropy.
   5.    Move the target critics Q' a fraction τ toward the critics.
 
-Beyond the paper: the policy acts in [-1, 1], which is mapped onto the environment's bounds, so α and the entropy
-mean the same for any bounds. We tune log α, which keeps α positive. The default networks are smaller.
+Beyond the paper: the policy acts in [-1, 1], which is mapped onto the environment's bounds, so α and the entropy mean
+the same for any bounds. We tune log α, which keeps α positive. The default networks are smaller. Observations and
+rewards are normalised by running statistics. The critics have LayerNorm, and the noise in acting lasts several steps,
+which explores further.
 
     python sac_continuous.py --env-id Reacher-v5 --total-timesteps 5e4 --run-dir runs/reacher
     python sac_continuous.py --play runs/reacher --video reacher.gif
@@ -104,7 +106,7 @@ class Hyperparameters:
     tau: Fraction = 0.1
     """τ, how far the target critics move in each update."""
     alpha: PositiveFloat = 0.2
-    """α, the temperature: its first value, or its only one with --no-autotune."""
+    """α, the temperature: its first value, in scaled reward; with --no-autotune its only one, in the task's own."""
     autotune: bool = True
     """Tune α so that the entropy nears its target."""
     target_entropy: float = -1.0

@@ -18,8 +18,10 @@ Repeat:
   4.    In every d-th update, move the actor up Q_1(s, μ(s)),
   5.    and the target networks μ' and Q' a fraction τ toward μ and Q.
 
-Beyond the paper: the policy acts in [-1, 1], which is mapped onto the environment's bounds, so each noise scales
-with them. The default networks are smaller, and the learning rate and τ are higher.
+Beyond the paper: the policy acts in [-1, 1], which is mapped onto the environment's bounds, so each noise scales with
+them. The default networks are smaller, and the learning rate and τ are higher. Observations and rewards are
+normalised by running statistics. The critics have LayerNorm, and the noise in acting lasts several steps, which
+explores further.
 
     python td3.py --env-id Reacher-v5 --total-timesteps 5e4 --run-dir runs/reacher
     python td3.py --play runs/reacher --video reacher.gif

@@ -1241,10 +1241,11 @@ def normalize_rollout(agent: Agent, args: Args, rollout: Transitions) -> Transit
     """Adds [steps, envs, ...] to the agent's statistics, and returns them in standard units."""
     if args.norm_reward:
         agent.reward_scaler.update(rollout)
-    normalized = in_standard_units(agent, rollout)
+    seen = in_standard_units(agent, rollout)
     if args.norm_obs:  # only now, so that the update sees what the policy saw
         agent.normalizer.update(rollout.obs.flatten(0, 1))
-    return normalized
+    # The policy saw the first rollout raw. One update on inputs that large would swamp the optimiser's moments.
+    return seen if seen.obs.abs().max() < 50 else in_standard_units(agent, rollout)
 
 
 # ── This script's own

@@ -18,7 +18,8 @@ Repeat:
   4. Take several gradient steps on the critic, down E[(V(s) - G)²].
 
 Beyond the papers: a rollout has a fixed length, and the critic stands in for the rest of an episode that it cuts.
-Advantages are standardised, and the actor's learning rate falls linearly.
+Advantages are standardised, and the actor's learning rate falls linearly. Observations and rewards are normalised by
+running statistics.
 
     python vpg.py --env-id Acrobot-v1 --total-timesteps 3e5 --run-dir runs/acrobot
     python vpg.py --play runs/acrobot --video acrobot.gif
@@ -1158,10 +1159,11 @@ def normalize_rollout(agent: Agent, args: Args, rollout: Transitions) -> Transit
     """Adds [steps, envs, ...] to the agent's statistics, and returns them in standard units."""
     if args.norm_reward:
         agent.reward_scaler.update(rollout)
-    normalized = in_standard_units(agent, rollout)
+    seen = in_standard_units(agent, rollout)
     if args.norm_obs:  # only now, so that the update sees what the policy saw
         agent.normalizer.update(rollout.obs.flatten(0, 1))
-    return normalized
+    # The policy saw the first rollout raw. One update on inputs that large would swamp the optimiser's moments.
+    return seen if seen.obs.abs().max() < 50 else in_standard_units(agent, rollout)
 
 
 # ── For programs that import these

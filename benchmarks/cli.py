@@ -25,7 +25,7 @@ from .scripts import all_scripts, copy_script, find_script, summary
 
 SCRIPT_HELP = "a script's name, or the path of your copy"
 IMPORT_WARNING = "It imports the environment's module or file that a saved run names, so use runs that you trust."
-COMPARISON_PARTS = ["time", "work", "threads"]
+COMPARISON_PARTS = ["defaults", "time", "work", "threads"]
 
 
 def chosen_scripts(args: argparse.Namespace) -> list[Path]:
@@ -111,10 +111,10 @@ def regress_command(args: argparse.Namespace) -> bool:
 
 
 def compare_command(args: argparse.Namespace) -> bool:
-    """Measure time to solve, speed and memory beside Stable-Baselines3, and beside SBX if it is installed."""
+    """Measure defaults, time to solve, speed and memory beside Stable-Baselines3, and beside SBX if it is installed."""
     require_extra("peers", "stable_baselines3", "sb3_contrib")
     from .peers.compare import compare
-    parts = args.only or (["time"] if args.task else COMPARISON_PARTS)
+    parts = args.only or (["defaults", "time"] if args.task else COMPARISON_PARTS)
     compare(chosen_scripts(args), parts, args.task, args.seeds, args.first_seed, args.record)
     return True
 
@@ -179,7 +179,7 @@ def make_parser() -> argparse.ArgumentParser:
     regress("--full", action="store_true", help="every task with all its seeds, not the quick tier")
     regress("--out", type=Path, metavar="DIR", help="where the runs go; those already there are reused")
     speed("--repeats", type=count, default=3, metavar="N", help="default: 3")
-    compare("--only", nargs="+", choices=COMPARISON_PARTS, help="time to solve, equal work, or the thread count")
+    compare("--only", nargs="+", choices=COMPARISON_PARTS, help="defaults, time to solve, equal work or threads")
     compare("--seeds", type=count, metavar="N", help="default: 5 for time to solve, but 3 on LunarLander; otherwise 3")
     for add in (regress, compare):
         add("--task", nargs="+", action="extend", default=[], metavar="NAME", help="only these tasks")

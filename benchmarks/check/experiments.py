@@ -35,6 +35,8 @@ FROM_REWARDS = (
     Experiment(probes.trust_region, lambda subject: "discrete" in subject.kinds and (
         subject.has("clip_coef") or subject.has("max_kl", "cg_iterations")), (probes.discrete_choice,)),
     Experiment(probes.saved_normalizer, lambda subject: subject.has("norm_obs") and not subject.pixels, LEARNS),
+    Experiment(probes.units, lambda subject: not subject.pixels and all(
+        subject.flags.get(flag) for flag in ("norm_obs", "norm_reward")), (*LEARNS, probes.saved_normalizer)),
     Experiment(probes.action_masks, lambda subject: subject.takes_masks),
     Experiment(probes.memory, lambda subject: subject.remembers, LEARNS),
     Experiment(team_probes.central_critic, lambda subject: subject.team, VALUES),

@@ -192,20 +192,21 @@ class Peak(Probe):
 
 
 class FarSign(Probe):
-    """The observation is 1000 ± 1, and naming its side pays 1."""
+    """The observation is centre ± spread, and naming its side pays the prize."""
 
-    def __init__(self, actions: str = "discrete") -> None:
+    def __init__(self, actions: str = "discrete", centre: float = 1000, spread: float = 1, prize: float = 1) -> None:
         super().__init__(actions)
-        self.observation_space = spaces.Box(999, 1001, (1,))
+        self.sides, self.prize = np.array([[centre - spread], [centre + spread]], np.float32), prize
+        self.observation_space = spaces.Box(*self.sides)
 
     def observe(self, state: int) -> Any:
-        return np.array([999 + 2 * state], np.float32)
+        return self.sides[state].copy()
 
     def first_state(self) -> int:
         return self.coin()
 
     def move(self, action: Any) -> Outcome:
-        return 0, float(side(action) == self.state), True, False
+        return 0, self.prize * (side(action) == self.state), True, False
 
 
 class Masked(Probe):

@@ -139,6 +139,16 @@ def saved_normalizer(subject: Subject) -> str:
     }, "observations of 1000 ± 1 are not normalised")
 
 
+def units(subject: Subject) -> str:
+    for centre, spread, prize in ((0, 1000, 1e-6), (1000, 1, 1e6)):
+        trained = subject.train(FarSign, 100, {"centre": centre, "spread": spread, "prize": prize})
+        seen = [sum(side(trained.action(state)) == state for state in (0, 1)) / 2, trained.value(0) / prize]
+        compare(f"return and V, in prizes of {prize:g} for observations of {centre} ± {spread},", seen, (1, 1), 0.3, {},
+                either("the update takes steps that are not normalised", "the statistics are never updated",
+                       "`value` is not in the reward's units"))
+    return "it learns rewards of 1e-6 and 1e6 from observations of about 1000"
+
+
 def action_masks(subject: Subject) -> str:
     entropy = read_scalars(subject.train(Masked, 2, eval_episodes=5).folder)["losses/entropy"][1][0]
     return compare("entropy over 3 legal actions", [entropy], [math.log(3)], 0.1, {

@@ -7,11 +7,14 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+
 from ..errors import HarnessError, require_extra
 from ..run.jobs import read_json
 from ..run.local import core_count
 from ..scripts import algorithm_of, all_scripts
 from ..tasks import RESULTS, commit, hardware, read_tasks
+from .defaults import HELD_OUT, defaults_table, run_defaults
 from .isolation import one_core
 from .speed import THREAD_CHECKS, WORK, run_equal_work, run_thread_check, thread_table, work_table
 from .time_to_solve import RACES, run_race, time_table
@@ -29,13 +32,14 @@ def make_plan(scripts: list[Path], parts: list[str], task_names: list[str], seed
     files = {algorithm_of(script): script for script in scripts}
     if len(files) < len(scripts):
         raise HarnessError("Two of the scripts are of one algorithm. Compare them one at a time.")
-    if unknown := set(task_names) - set(RACES):
-        raise HarnessError(f"There is no timed task {min(unknown)}. Choose from: {', '.join(RACES)}.")
-    tasks = {task.name: task for task in read_tasks()}
-    raced = [tasks[name] for name in task_names or RACES if tasks[name].script in files]
+    if unknown := set(task_names) - {*RACES, *HELD_OUT}:
+        raise HarnessError(f"There is no timed task {min(unknown)}. Choose from: {', '.join([*RACES, *HELD_OUT])}.")
+    tasks, chosen = {task.name: task for task in read_tasks()}, task_names or [*HELD_OUT, *RACES]
     plan: Plan = {
-        "time": {task.name: partial(run_race, files[task.script], task, seed_range(RACES[task.name].seeds))
-                 for task in raced},
+        "defaults": {name: partial(run_defaults, files[task.script], name, seed_range(3))
+                     for name, task in HELD_OUT.items() if name in chosen and task.script in files},
+        "time": {name: partial(run_race, files[tasks[name].script], tasks[name], seed_range(race.seeds))
+                 for name, race in RACES.items() if name in chosen and tasks[name].script in files},
         "work": {name: partial(run_equal_work, files[name], name, seed_range(3)) for name in WORK if name in files},
         "threads": {name: partial(run_thread_check, files[name], name, seed_range(3), core_count())
                     for name in THREAD_CHECKS if name in files and core_count() > 1}}
@@ -44,9 +48,10 @@ def make_plan(scripts: list[Path], parts: list[str], task_names: list[str], seed
         raise HarnessError(f"That leaves nothing to compare. The peers have counterparts only for {', '.join(WORK)}; "
                            f"the timed tasks are {', '.join(RACES)}; threads need several cores, and are checked for "
                            f"{' and '.join(THREAD_CHECKS)}.")
-    env_ids = {tasks[name].env_id if part == "time" else WORK[name].env_id for part in plan for name in plan[part]}
-    for env_id, extra, module in (("LunarLander-v3", "box2d", "Box2D"), ("HalfCheetah-v5", "mujoco", "mujoco")):
-        if env_id in env_ids:
+    problems: dict[str, Any] = tasks | HELD_OUT | WORK
+    entry_points = [str(gym.spec(problems[name].env_id).entry_point) for part in plan for name in plan[part]]
+    for extra, module in (("box2d", "Box2D"), ("mujoco", "mujoco")):
+        if any(extra in entry_point for entry_point in entry_points):
             require_extra(extra, module)
     return plan
 
@@ -73,6 +78,8 @@ def keep_result(part: str, name: str, result: dict[str, Any]) -> None:
 
 def report(results: dict[str, dict[str, Any]]) -> str:
     sections = []
+    if held_out := results.get("defaults"):
+        sections += ["Each seed's final return with no tuning. The scores are ours / SB3's.", defaults_table(held_out)]
     if races := results.get("time"):
         sections += ["Median training seconds to solve. Zoo and ours are the peer's settings; † is an unsolved seed.",
                      time_table(races), "The same, for the whole process.", time_table(races, "process_seconds")]

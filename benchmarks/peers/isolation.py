@@ -16,6 +16,7 @@ class Measured(NamedTuple):
     value: Any
     seconds: float
     peak_mib: float
+    cpu_seconds: float
 
 
 @contextlib.contextmanager
@@ -41,7 +42,7 @@ def peak_mib() -> float:
 
 def call_and_reply(pipe: Connection, function: Callable[..., Any], arguments: tuple) -> None:
     with contextlib.suppress(KeyboardInterrupt):  # the parent reports it
-        pipe.send((function(*arguments), peak_mib()))
+        pipe.send((function(*arguments), peak_mib(), time.process_time()))
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Measured:
@@ -52,11 +53,11 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Measured:
     process.start()
     far_end.close()
     try:
-        value, memory = pipe.recv()
+        value, memory, cpu_seconds = pipe.recv()
         process.join()
     except EOFError:
         raise ChildProcessError from None
     finally:
         process.terminate()
         process.join()
-    return Measured(value, time.monotonic() - began, memory)
+    return Measured(value, time.monotonic() - began, memory, cpu_seconds)

@@ -24,6 +24,7 @@ class Trial:
     points: list[tuple[int, float, float]]  # for each evaluation: steps, training seconds, mean return
     process_seconds: float
     peak_mib: float
+    cpu_seconds: float  # of the whole process
 
     def steps_per_second(self) -> float:
         """From the first evaluation on, which leaves out warming up and compiling."""
@@ -48,7 +49,7 @@ def our_trial(script: Path, flags: list[str]) -> tuple[Trial, dict[str, Any]]:
         scalars, config = read_scalars(job.folder), read_json(job.folder / "config.json")
     (steps, seconds), (_, returns) = scalars["eval/train_seconds"], scalars["eval/return"]
     points = list(zip(steps.astype(int).tolist(), seconds.tolist(), returns.tolist(), strict=True))
-    return Trial(points, measured.seconds, measured.peak_mib), config
+    return Trial(points, *measured[1:]), config
 
 
 def peer_trial(package: str, config: dict[str, Any], settings: PeerSettings | None = None) -> Trial:
@@ -59,6 +60,6 @@ def peer_trial(package: str, config: dict[str, Any], settings: PeerSettings | No
     goal = math.inf if config["stop_return"] is None else config["stop_return"]
     try:
         return Trial(*in_new_process(train_peer, package, settings or translated(config, bound), config["env_id"],
-                                     config["seed"], config["eval_every"], config["eval_episodes"], goal))
+                                     config["seed"], config["eval_every"] or 2**62, config["eval_episodes"], goal))
     except ChildProcessError:
         raise HarnessError(f"{package} failed on {config['env_id']}. Any error of its own is above.") from None

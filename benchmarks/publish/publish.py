@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..peers.compare import RECORD
+from ..peers.defaults import defaults_table
 from ..peers.speed import thread_table, work_table
 from ..peers.time_to_solve import time_table
 from ..report.plots import Panel, plot_panels
@@ -17,7 +18,7 @@ from ..tasks import HERE, Task, read_tasks
 from .comparison_plots import plot_comparison
 
 DOCS = HERE.parent / "docs"
-PAGES = (DOCS / "results.md", DOCS / "performance.md")
+PAGES = (DOCS / "results.md", DOCS / "performance.md", DOCS / "defaults.md")
 HARDER = ("ppo_discrete-lunarlander", "ppo_continuous-halfcheetah", "ppo_continuous-hopper", "ppo_continuous-walker",
           "ppo_continuous-reacher", "trpo-hopper", "td3-halfcheetah", "sac_continuous-halfcheetah")
 OVERVIEW = (("vpg-cartpole", "a2c-cartpole", "trpo-cartpole", "ppo_discrete-cartpole"),
@@ -94,7 +95,8 @@ def compared(part: str, *options: str) -> str:
     record = read_json(RECORD)
     if part == "machine":
         return provenance([entry for entries in record.values() for entry in entries.values()])
-    tables: dict[str, Callable[..., str]] = {"time": time_table, "work": work_table, "threads": thread_table}
+    tables: dict[str, Callable[..., str]] = {"defaults": defaults_table, "time": time_table, "work": work_table,
+                                             "threads": thread_table}
     return tables[part](record[part], *options)
 
 

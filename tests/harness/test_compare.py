@@ -45,7 +45,7 @@ def test_the_lead_is_over_the_fastest_peer_and_its_mean_is_geometric():
 
 
 def test_speed_leaves_out_the_warm_up():
-    assert Trial([(100, 9.0, 0), (200, 9.5, 0), (500, 11.0, 0)], 20, 300).steps_per_second() == 200
+    assert Trial([(100, 9.0, 0), (200, 9.5, 0), (500, 11.0, 0)], 20, 300, 19).steps_per_second() == 200
 
 
 def test_a_peer_meets_the_episodes_that_our_script_meets(copies):

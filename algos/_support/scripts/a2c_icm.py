@@ -13,7 +13,8 @@ from ..spaces import require_actions
 
 
 class Args(flags.Args):
-    former: ClassVar[dict[str, Any]] = {"norm_obs": False, "norm_reward": False}  # for an older checkpoint
+    former: ClassVar[dict[str, Any]] = {  # for a checkpoint older than these flags
+        "norm_obs": False, "norm_reward": False, "rmsprop_eps": 1e-5}
 
 
 def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:

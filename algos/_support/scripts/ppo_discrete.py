@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from .. import flags
 from ..above import Agent
-from ..flags import require_minibatches, require_one_rollout
+from ..flags import fit_defaults, require_minibatches, require_one_rollout
 from ..processes import start_envs
 from ..spaces import require_actions
 from ..vectors import make_env, play_episodes
@@ -22,8 +22,7 @@ class Args(flags.Args):
 
 def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
     require_actions(action_space, spaces.Discrete, spaces.MultiDiscrete)
-    require_one_rollout(args)
-    require_minibatches(args)
+    fit_defaults(args, [require_one_rollout, require_minibatches], num_steps=32, num_minibatches=2)
 
 
 def episode_policy(agent: Agent, env: gym.Env, greedy: bool = True) -> Callable[[Any, dict[str, Any]], Any]:

@@ -9,6 +9,7 @@ from pydantic import NonNegativeInt
 
 from .. import flags
 from ..errors import require
+from ..flags import fit_defaults
 from ..replay import read_checkpoint, require_one_update
 from ..run import Run
 from ..spaces import require_actions
@@ -24,7 +25,7 @@ class Args(flags.Args):
 
 def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
     require_actions(action_space, spaces.Box)
-    require_one_update(args)
+    fit_defaults(args, [require_one_update], learning_starts=500)
 
 
 class RandomRestart(gym.Wrapper):

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from pydantic import NonNegativeInt
 
 from .. import flags
+from ..flags import fit_defaults
 from ..replay import read_checkpoint, require_one_update
 from ..spaces import require_actions
 
@@ -19,4 +20,4 @@ class Args(flags.Args):
 
 def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
     require_actions(action_space, spaces.Box)
-    require_one_update(args)
+    fit_defaults(args, [require_one_update], learning_starts=500)
