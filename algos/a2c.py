@@ -372,7 +372,8 @@ class Args(Hyperparameters):
     home = cast(Any, None)  # where a saved run began, and so where its environment may lie
     factory = cast(Any, None)  # the `env` that `train` was given
     cleanup = cast(Any, None)  # see closing_its_run
-    former: ClassVar[dict[str, Any]] = {"norm_obs": False, "norm_reward": False}  # for an older checkpoint
+    former: ClassVar[dict[str, Any]] = {  # for a checkpoint older than these flags
+        "norm_obs": False, "norm_reward": False, "rmsprop_eps": 1e-5}
 
     def __new__(cls, **flags: Any) -> Self:
         args = super().__new__(cls)

@@ -119,7 +119,7 @@ class Hyperparameters:
     feature_size: PositiveInt = 16
     """The size of φ(s)."""
     norm_obs: bool = True
-    """Standardise observations by their running mean and variance."""
+    """Standardise observations by their running mean and variance. For a Discrete space it is off unless given."""
     norm_reward: bool = True
     """Divide rewards by the running standard deviation of the discounted return."""
 
@@ -440,7 +440,8 @@ class Args(Hyperparameters):
     home = cast(Any, None)  # where a saved run began, and so where its environment may lie
     factory = cast(Any, None)  # the `env` that `train` was given
     cleanup = cast(Any, None)  # see closing_its_run
-    former: ClassVar[dict[str, Any]] = {"norm_obs": False, "norm_reward": False}  # for an older checkpoint
+    former: ClassVar[dict[str, Any]] = {  # for a checkpoint older than these flags
+        "norm_obs": False, "norm_reward": False, "rmsprop_eps": 1e-5}
 
     def __new__(cls, **flags: Any) -> Self:
         args = super().__new__(cls)
@@ -1231,6 +1232,8 @@ def gaussian_log_prob(z: Tensor, log_std: Tensor) -> Tensor:
 def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
     require_actions(action_space, spaces.Discrete, spaces.Box)
     require_one_rollout(args)
+    if isinstance(observation_space, spaces.Discrete) and "norm_obs" not in args.given and not args.resume:
+        args.norm_obs = False  # one-hots have no units, and standardised they are all alike until visited
 
 
 class SparseMaze(gym.Env):

@@ -73,7 +73,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 class Hyperparameters:
     """Trains DQN on a task with discrete actions."""
 
-    learning_rate: PositiveFloat = 6e-3
+    learning_rate: PositiveFloat = 2e-3
     """Adam's step size."""
     anneal_lr: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
@@ -83,15 +83,15 @@ class Hyperparameters:
     """The error, in scaled reward, past which the loss is linear. Too small, and rare large rewards go unheard."""
     double_q: bool = True
     """Let Q choose the next action and Q' value it."""
-    target_network_frequency: PositiveInt = 128
+    target_network_frequency: PositiveInt = 256
     """C, steps between copies into the target network."""
     start_e: Fraction = 1.0
     """ε at the start."""
-    end_e: Fraction = 0.1
+    end_e: Fraction = 0.05
     """ε at the end of its fall."""
-    exploration_fraction: PositiveFloat = 0.05
+    exploration_fraction: PositiveFloat = 0.1
     """The share of the budget over which ε falls."""
-    batch_size: PositiveInt = 256
+    batch_size: PositiveInt = 128
     """Transitions in each update."""
     buffer_size: PositiveInt = 100_000
     """Transitions that the replay buffer holds."""

@@ -491,6 +491,17 @@ def require_room(args: Args, inputs: int) -> None:
     require_memory(rows * (inputs + 4 * sum(args.hidden_sizes)), "--num-envs, --num-steps or --batch-size")
 
 
+def fit_defaults(args: Args, checks: list[Callable[[Args], None]], **smaller: Any) -> None:
+    """Makes the checks. Where the default sizes would fail one, as in a very short run, the `smaller` take over."""
+    try:
+        for check in checks:
+            check(args)
+    except UsageError:
+        vars(args).update({name: size for name, size in smaller.items() if name not in args.given and not args.resume})
+        for check in checks:
+            check(args)
+
+
 def require_one_rollout(args: Args) -> None:
     require(args.total_timesteps >= args.num_envs * args.num_steps,
             f"--total-timesteps {args.total_timesteps} is too small for one update: raise it to "
@@ -1456,8 +1467,7 @@ def start_envs(run: "Run") -> Envs:
 # ── This script's own
 def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
     require_actions(action_space, spaces.Discrete, spaces.MultiDiscrete)
-    require_one_rollout(args)
-    require_minibatches(args)
+    fit_defaults(args, [require_one_rollout, require_minibatches], num_steps=32, num_minibatches=2)
 
 
 def episode_policy(agent: Agent, env: gym.Env, greedy: bool = True) -> Callable[[Any, dict[str, Any]], Any]:

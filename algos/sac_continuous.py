@@ -99,13 +99,13 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 class Hyperparameters:
     """Trains SAC on a task with continuous actions."""
 
-    learning_rate: PositiveFloat = 1e-2
+    learning_rate: PositiveFloat = 2e-3
     """Adam's step size, for the actor, the critics and α."""
-    gamma: Fraction = 0.97
+    gamma: Fraction = 0.99
     """γ, the discount."""
-    tau: Fraction = 0.1
+    tau: Fraction = 0.02
     """τ, how far the target critics move in each update."""
-    alpha: PositiveFloat = 0.2
+    alpha: PositiveFloat = 0.05
     """α, the temperature: its first value, in scaled reward; with --no-autotune its only one, in the task's own."""
     autotune: bool = True
     """Tune α so that the entropy nears its target."""
@@ -117,13 +117,13 @@ class Hyperparameters:
     """Transitions in each update."""
     buffer_size: PositiveInt = 1_000_000
     """Transitions that the replay buffer holds."""
-    learning_starts: NonNegativeInt = 500
+    learning_starts: NonNegativeInt = 2_000
     """Steps of random actions before the first update."""
-    num_envs: PositiveInt = 8
+    num_envs: PositiveInt = 2
     """Environments stepped together."""
     train_frequency: PositiveInt = 1
     """Steps of each environment between bursts of updates. It does not change how many updates there are."""
-    updates_per_step: PositiveFloat = 0.25
+    updates_per_step: PositiveFloat = 1.0
     """Updates for each environment step; it may be a fraction."""
     restart_probability: Fraction = 0.0
     """The chance at each training step that the episode is truncated."""
@@ -538,6 +538,17 @@ def require_room(args: Args, inputs: int) -> None:
     require_memory(16 * sum(m * n for m, n in pairwise(args.hidden_sizes)), "--hidden-sizes")
     rows = max(vars(args).get("batch_size", 1), vars(args).get("num_envs", 1) * vars(args).get("num_steps", 1))
     require_memory(rows * (inputs + 4 * sum(args.hidden_sizes)), "--num-envs, --num-steps or --batch-size")
+
+
+def fit_defaults(args: Args, checks: list[Callable[[Args], None]], **smaller: Any) -> None:
+    """Makes the checks. Where the default sizes would fail one, as in a very short run, the `smaller` take over."""
+    try:
+        for check in checks:
+            check(args)
+    except UsageError:
+        vars(args).update({name: size for name, size in smaller.items() if name not in args.given and not args.resume})
+        for check in checks:
+            check(args)
 
 
 # ── Spaces
@@ -1404,7 +1415,7 @@ def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step:
 # ── This script's own
 def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
     require_actions(action_space, spaces.Box)
-    require_one_update(args)
+    fit_defaults(args, [require_one_update], learning_starts=500)
 
 
 class RandomRestart(gym.Wrapper):

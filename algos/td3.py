@@ -77,11 +77,11 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 class Hyperparameters:
     """Trains TD3 on a task with continuous actions."""
 
-    learning_rate: PositiveFloat = 5e-3
+    learning_rate: PositiveFloat = 2e-3
     """Adam's step size, for the actor and the critics."""
-    gamma: Fraction = 0.98
+    gamma: Fraction = 0.99
     """γ, the discount."""
-    tau: Fraction = 0.1
+    tau: Fraction = 0.02
     """τ, how far the target networks move in each of their updates."""
     exploration_noise: NonNegativeFloat = 0.2
     """The standard deviation of the noise in acting, where the action bounds are -1 and 1."""
@@ -97,13 +97,13 @@ class Hyperparameters:
     """Transitions in each update."""
     buffer_size: PositiveInt = 1_000_000
     """Transitions that the replay buffer holds."""
-    learning_starts: NonNegativeInt = 500
+    learning_starts: NonNegativeInt = 2_000
     """Steps of random actions before the first update."""
-    num_envs: PositiveInt = 8
+    num_envs: PositiveInt = 2
     """Environments stepped together."""
     train_frequency: PositiveInt = 1
     """Steps of each environment between bursts of updates. It does not change how many updates there are."""
-    updates_per_step: PositiveFloat = 0.5
+    updates_per_step: PositiveFloat = 1.0
     """Updates for each environment step; it may be a fraction."""
     hidden_sizes: Sequence[PositiveInt] = (64, 64)
     """Layer widths of the actor, and of each critic."""
@@ -503,6 +503,17 @@ def require_room(args: Args, inputs: int) -> None:
     require_memory(16 * sum(m * n for m, n in pairwise(args.hidden_sizes)), "--hidden-sizes")
     rows = max(vars(args).get("batch_size", 1), vars(args).get("num_envs", 1) * vars(args).get("num_steps", 1))
     require_memory(rows * (inputs + 4 * sum(args.hidden_sizes)), "--num-envs, --num-steps or --batch-size")
+
+
+def fit_defaults(args: Args, checks: list[Callable[[Args], None]], **smaller: Any) -> None:
+    """Makes the checks. Where the default sizes would fail one, as in a very short run, the `smaller` take over."""
+    try:
+        for check in checks:
+            check(args)
+    except UsageError:
+        vars(args).update({name: size for name, size in smaller.items() if name not in args.given and not args.resume})
+        for check in checks:
+            check(args)
 
 
 # ── Spaces
@@ -1239,7 +1250,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
 # ── This script's own
 def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
     require_actions(action_space, spaces.Box)
-    require_one_update(args)
+    fit_defaults(args, [require_one_update], learning_starts=500)
 
 
 # ── The ways in

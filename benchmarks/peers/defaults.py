@@ -36,9 +36,10 @@ HELD_OUT = {
 def random_return(task: HeldOut) -> float:
     from .peer_training import greedy_returns
     with gym.make(task.env_id) as env:
-        env.action_space.seed(0)
-        return statistics.fmean(greedy_returns(lambda batch: [env.action_space.sample() for _ in batch], task.env_id,
-                                               seed=0, episodes=task.episodes))
+        actions = env.action_space
+    actions.seed(0)
+    return statistics.fmean(greedy_returns(lambda batch: [actions.sample() for _ in batch], task.env_id, seed=0,
+                                           episodes=task.episodes))
 
 
 def run_defaults(script: Path, name: str, seeds: range) -> dict[str, Any]:

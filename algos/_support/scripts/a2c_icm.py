@@ -20,6 +20,8 @@ class Args(flags.Args):
 def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
     require_actions(action_space, spaces.Discrete, spaces.Box)
     require_one_rollout(args)
+    if isinstance(observation_space, spaces.Discrete) and "norm_obs" not in args.given and not args.resume:
+        args.norm_obs = False  # one-hots have no units, and standardised they are all alike until visited
 
 
 class SparseMaze(gym.Env):
