@@ -12,6 +12,8 @@ BOUNDED = {"a2c", "a2c_icm", "a3c_continuous", "acktr", "airl", "bc", "ddpg", "g
 # These take any environment with Discrete actions. contract/test_spaces.py shows that the others refuse one.
 DISCRETE = {"a2c", "a2c_icm", "a3c_atari", "acktr", "airl", "bc", "dqn", "gail", "maddpg", "mappo", "ppo_atari",
             "ppo_discrete", "ppo_lstm", "trpo", "vpg"}
+NORMALIZING = {"a2c", "a2c_icm", "a3c_continuous", "acktr", "ddpg", "dqn", "maddpg", "mappo", "naf", "ppo_continuous",
+               "ppo_discrete", "ppo_distributed", "ppo_lstm", "sac_continuous", "td3", "trpo", "vpg"}
 # Between them they have all of the shared support, so tests/support/ tests it on these.
 REPRESENTATIVES = {"a3c_atari", "a3c_continuous", "ddpg_portfolio", "gail", "maddpg", "ppo_discrete",
                    "ppo_distributed", "vpg"}

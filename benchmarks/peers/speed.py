@@ -25,27 +25,29 @@ class Work:
                 "--eval-every", str(self.steps // 5), "--eval-episodes", "1", "--seed", str(seed)]
 
 
-PPO = ("4 × 128 steps, 4 epochs of 4 minibatches, 64 × 64",
-       "--num-envs 4 --num-steps 128 --update-epochs 4 --num-minibatches 4 --learning-rate 2.5e-4 --no-anneal-lr "
-       "--ent-coef 0.01 --hidden-sizes 64 64")
+RAW = "--no-norm-obs --no-norm-reward"
+PPO = "4 × 128 steps, 4 epochs of 4 minibatches, 64 × 64"
+PPO_FLAGS = ("--num-envs 4 --num-steps 128 --update-epochs 4 --num-minibatches 4 --learning-rate 2.5e-4 --no-anneal-lr "
+             "--ent-coef 0.01 --hidden-sizes 64 64")
 REPLAY = "batch 256, an update every step, 256 × 256"
 REPLAY_FLAGS = ("--batch-size 256 --learning-starts 100 --learning-rate 3e-4 --tau 0.005 --num-envs 1 "
-                "--train-frequency 1 --updates-per-step 1 --hidden-sizes 256 256")
+                f"--train-frequency 1 --updates-per-step 1 --hidden-sizes 256 256 --noise-theta 1 {RAW}")
 WORK = {
     "a2c": Work("CartPole-v1", 40_000, "8 × 5 steps, 64 × 64",
-                "--num-envs 8 --num-steps 5 --learning-rate 7e-4 --no-anneal-lr --gae-lambda 1 --hidden-sizes 64 64"),
+                "--num-envs 8 --num-steps 5 --learning-rate 7e-4 --no-anneal-lr --gae-lambda 1 --hidden-sizes 64 64 "
+                f"{RAW}"),
     "trpo": Work("CartPole-v1", 20_480, "2 × 512 steps, 15 CG iterations, 10 critic epochs of 2 minibatches, 64 × 64",
                  "--num-envs 2 --num-steps 512 --cg-iterations 15 --update-epochs 10 --num-minibatches 2 --max-kl 0.01 "
                  "--no-anneal-kl --learning-rate 1e-3 --hidden-sizes 64 64"),
-    "ppo_discrete": Work("CartPole-v1", 30_720, *PPO),
-    "ppo_continuous": Work("Pendulum-v1", 30_720, *PPO),
+    "ppo_discrete": Work("CartPole-v1", 30_720, PPO, f"{PPO_FLAGS} {RAW}"),
+    "ppo_continuous": Work("Pendulum-v1", 30_720, PPO, PPO_FLAGS),
     "dqn": Work("CartPole-v1", 10_000, "batch 32, an update every 4 steps, 64 × 64",
                 "--num-envs 1 --train-frequency 4 --updates-per-step 0.25 --batch-size 32 --no-double-q "
                 "--learning-starts 100 --learning-rate 1e-4 --no-anneal-lr --exploration-fraction 0.1 "
-                "--target-network-frequency 10000 --hidden-sizes 64 64"),
-    "ddpg": Work("HalfCheetah-v5", 750, REPLAY, f"{REPLAY_FLAGS} --exploration-noise 0.1 --noise-theta 1"),
-    "td3": Work("HalfCheetah-v5", 750, REPLAY, f"{REPLAY_FLAGS} --exploration-noise 0.1"),
-    "sac_continuous": Work("HalfCheetah-v5", 750, REPLAY, f"{REPLAY_FLAGS} --alpha 1"),
+                f"--target-network-frequency 10000 --hidden-sizes 64 64 {RAW}"),
+    "ddpg": Work("HalfCheetah-v5", 750, REPLAY, f"{REPLAY_FLAGS} --exploration-noise 0.1"),
+    "td3": Work("HalfCheetah-v5", 750, REPLAY, f"{REPLAY_FLAGS} --exploration-noise 0.1 --no-layer-norm"),
+    "sac_continuous": Work("HalfCheetah-v5", 750, REPLAY, f"{REPLAY_FLAGS} --alpha 1 --no-layer-norm"),
 }
 THREAD_CHECKS = ("ppo_discrete", "sac_continuous")  # a small network and a large one
 

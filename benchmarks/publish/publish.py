@@ -21,8 +21,8 @@ DOCS = HERE.parent / "docs"
 PAGES = (DOCS / "results.md", DOCS / "performance.md", DOCS / "defaults.md")
 HARDER = ("ppo_discrete-lunarlander", "ppo_continuous-halfcheetah", "ppo_continuous-hopper", "ppo_continuous-walker",
           "ppo_continuous-reacher", "trpo-hopper", "td3-halfcheetah", "sac_continuous-halfcheetah")
-OVERVIEW = (("vpg-cartpole", "a2c-cartpole", "trpo-cartpole", "ppo_discrete-cartpole"),
-            ("ddpg-pendulum", "naf-pendulum", "td3-pendulum", "sac_continuous-pendulum"))
+OVERVIEW = (("vpg-cartpole", "a2c-defaults", "trpo-cartpole", "ppo_discrete-defaults"),
+            ("ddpg-pendulum", "naf-pendulum", "td3-defaults", "sac_continuous-defaults"))
 
 
 def env_name(task: Task) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from kit import edited_copy, plainrl, read
 
-from benchmarks.peers import compare, speed, time_to_solve
+from benchmarks.peers import compare, defaults, speed, time_to_solve
 from benchmarks.peers.isolation import in_new_process, one_core
 from benchmarks.peers.peer_settings import ALGORITHMS, PeerSettings, translated
 from benchmarks.peers.peer_training import Evaluations, greedy_returns, peer_model
@@ -42,6 +42,30 @@ def test_the_lead_is_over_the_fastest_peer_and_its_mean_is_geometric():
     assert [row[-3:] for row in cells(time_to_solve.time_table(races))[2:]] == [
         ["16.0", "4.0", "3.0"], ["9.0", "9.0", "3.0"], ["**12.0**", "**6.0**", "**3.0**"]]
     assert time_to_solve.lead(races["a"], "Zoo", "process_seconds") == 18 / 12
+
+
+def held_out(ours, theirs, random=0):
+    sides = {side: [{"return": x, "cpu_seconds": seconds} for x in returns]
+             for side, returns, seconds in (("PlainRL", ours, 2), ("SB3", theirs, 8))}
+    return {"script": "dqn", "env_id": "Toy-v0", "steps": 1000, "random": random, "sides": sides}
+
+
+def test_defaults_are_scored_from_a_random_policy_to_the_best_seed_and_lead_only_without_overlap():
+    table = defaults.defaults_table({"a": held_out([-10, -30], [-50, -70], random=-110), "b": held_out([2, 6], [4, 8]),
+                                     "c": held_out([0, 1], [2, 4]), "d": held_out([0, 0], [0, 0])})
+    assert [row[-3:] for row in cells(table)[2:]] == [
+        ["ahead", "0.90 / 0.50", "0.25"], ["level", "0.50 / 0.75", "0.25"], ["behind", "0.12 / 0.75", "0.25"],
+        ["level", "0.00 / 0.00", "0.25"], ["", "**0.38 / 0.50**", "**0.25**"]]
+
+
+def test_every_held_out_task_is_recorded_and_none_is_a_benchmark_task():
+    matches = read(compare.RECORD)["defaults"]
+    assert {name: (match["env_id"], match["steps"], *map(len, match["sides"].values()))
+            for name, match in matches.items()} == {
+        name: (task.env_id, task.steps, 3, 3) for name, task in defaults.HELD_OUT.items()}
+    scripts = {task.script for task in defaults.HELD_OUT.values()}
+    tuned = {task.env_id for task in read_tasks() if task.script in scripts}
+    assert not tuned & {task.env_id for task in defaults.HELD_OUT.values()}
 
 
 def test_speed_leaves_out_the_warm_up():
@@ -90,7 +114,7 @@ def test_a_peer_with_our_settings_does_our_work(copies, name):
         assert (model._n_updates, model.batch_size) == ((64 - 16) // 4, 8)
     elif name != "a2c":
         assert (model.n_steps, model.batch_size, getattr(model, "n_epochs", 0) or model.n_critic_updates) == (8, 8, 2)
-    assert (model.get_vec_normalize_env() is not None) == (name in ("trpo", "ppo_continuous"))
+    assert model.get_vec_normalize_env().norm_obs and model.get_vec_normalize_env().norm_reward
 
 
 def test_noise_and_schedules_keep_their_size_in_translation(copies):

@@ -78,7 +78,7 @@ def test_the_quick_tier_honours_the_mark_with_as_few_seeds_as_it_can(monkeypatch
     ends = {"even": [500] * 5, "uneven": [500, 374, 500, 270, 500], "below": [400, 500, 410]}[recorded]
     monkeypatch.setattr(tasks.Task, "recorded_curves",
                         lambda task: [(STEPS * task.steps / 900, np.array([500] * 8 + [end])) for end in ends])
-    (code, out, _), started = quick_tier(monkeypatch, {"a2c-cartpole": finals})
+    (code, out, _), started = quick_tier(monkeypatch, {"a2c-defaults": finals})
     assert (code, out.splitlines()[-1].split()[0], len(started)) == (word == "FAIL", word, len(finals))
 
 
@@ -99,9 +99,9 @@ def test_no_further_quick_task_is_excused_from_its_mark():
 
 
 def test_the_quick_tier_starts_with_the_longest_runs_and_keeps_cheaper_ones_apart(monkeypatch):
-    _, (first, second) = quick_tier(monkeypatch, {"a2c-cartpole": [500], "ppo_snake-10x10": [30]})
+    _, (first, second) = quick_tier(monkeypatch, {"a2c-defaults": [500], "ppo_snake-10x10": [30]})
     assert [job.flags[job.flags.index("--eval-episodes") + 1] for job in (first, second)] == ["20", "5"]
-    assert second.folder == Path("out/quick/a2c-cartpole/seed1").resolve()
+    assert second.folder == Path("out/quick/a2c-defaults/seed1").resolve()
 
 
 def test_record_then_regress_a_sound_script_and_a_broken_copy(monkeypatch):

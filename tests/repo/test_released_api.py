@@ -4,10 +4,20 @@ import ast
 import inspect
 import json
 import operator
+from pathlib import Path
 
-from kit import ROOT, read
+from kit import ROOT, only, read
+
+from benchmarks.report.runs import read_scalars
 
 RELEASED = read(ROOT / "tests/fixtures/api_0.1.json")
+RETUNED = {
+    "a2c": "gamma", "dqn": "learning_rate target_network_frequency end_e exploration_fraction batch_size",
+    "ppo_continuous": "gamma gae_lambda ent_coef", "ppo_distributed": "gamma gae_lambda ent_coef",
+    "ppo_discrete": "learning_rate num_steps update_epochs num_minibatches clip_coef",
+    "sac_continuous": "learning_rate gamma tau alpha learning_starts num_envs updates_per_step",
+    "td3": "learning_rate gamma tau learning_starts num_envs updates_per_step",
+}
 
 
 def takes_the_same_calls(function, old):
@@ -31,9 +41,17 @@ def test_functions_and_classes_take_the_same_arguments(script):
     assert not broken
 
 
-def test_flags_keep_their_defaults(script):
+def test_flags_keep_their_defaults_but_for_the_hyperparameters_that_were_tuned_again(script):
     released, present = RELEASED["flags"].get(script.name, {}), json.loads(json.dumps(script.defaults))
-    assert {name: present.get(name, "missing") for name in released} == released
+    assert set(released) <= set(present)
+    changed = {name for name in released if present[name] != released[name]}
+    assert changed - {"norm_obs", "norm_reward"} == set(RETUNED.get(script.name, "").split())
+
+
+@only("ppo_discrete", "sac_continuous", "td3")
+def test_a_short_run_that_a_release_took_still_makes_an_update(script):
+    assert script.cli("--total-timesteps", 512, "--eval-episodes", 0, "--run-dir", "run").code == 0
+    assert any(tag.startswith("losses/") for tag in read_scalars(Path("run")))
 
 
 def test_no_script_is_gone():
