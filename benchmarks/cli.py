@@ -86,6 +86,17 @@ def check_command(args: argparse.Namespace) -> bool:
     return not check(find_script(args.script), args.seed, args.only)
 
 
+def mutate_command(args: argparse.Namespace) -> bool:
+    """Plant small faults mechanically, and measure the share that `check` catches."""
+    from .check.check import known_names
+    from .mutate.benchmark import SCRIPTS, mutate
+    if args.record and (args.scripts or args.only):
+        raise HarnessError("--record replaces the published rate, so it takes no SCRIPT and no --only.")
+    scripts = [find_script(name) for name in args.scripts or SCRIPTS]
+    mutate(scripts, args.mutants, args.seed, known_names(args.only or []), args.workers, args.record)
+    return True
+
+
 def smoke_command(args: argparse.Namespace) -> bool:
     """Make a short run of every script."""
     from .run.smoke import smoke_job, with_their_extras
@@ -152,7 +163,7 @@ def make_parser() -> argparse.ArgumentParser:
     copy, run, report = command(copy_command), command(run_command, IMPORT_WARNING), command(report_command)
     record = command(record_command, IMPORT_WARNING)
     check, smoke, regress = command(check_command), command(smoke_command), command(regress_command, IMPORT_WARNING)
-    compare, speed = command(compare_command), command(speed_command)
+    compare, speed, mutate = command(compare_command), command(speed_command), command(mutate_command)
     for add in (copy, check):
         add("script", metavar="SCRIPT", help=SCRIPT_HELP)
     run("scripts", nargs="+", metavar="SCRIPT", help=SCRIPT_HELP)
@@ -174,8 +185,11 @@ def make_parser() -> argparse.ArgumentParser:
     record("--seed", type=count, default=1, help="of the first episode (default: 1)")
     record("--env-id", metavar="ID", help="default: the run's, but a file.py:function must be given again")
     record("--env-kwargs", type=json_object, metavar="JSON", help="merged with the run's")
-    check("--seed", type=int, default=1, help="default: 1")
-    check("--only", nargs="+", metavar="EXPERIMENT", help="such as time-limits")
+    for add in (check, mutate):
+        add("--seed", type=int, default=1, help="default: 1")
+        add("--only", nargs="+", metavar="EXPERIMENT", help="such as time-limits")
+    mutate("scripts", nargs="*", metavar="SCRIPT", help=f"{SCRIPT_HELP} (default: twelve general learners)")
+    mutate("--mutants", type=count, default=150, metavar="N", help="default: 150")
     regress("--full", action="store_true", help="every task with all its seeds, not the quick tier")
     regress("--out", type=Path, metavar="DIR", help="where the runs go; those already there are reused")
     speed("--repeats", type=count, default=3, metavar="N", help="default: 3")
@@ -183,13 +197,13 @@ def make_parser() -> argparse.ArgumentParser:
     compare("--seeds", type=count, metavar="N", help="default: 5 for time to solve, but 3 on LunarLander; otherwise 3")
     for add in (regress, compare):
         add("--task", nargs="+", action="extend", default=[], metavar="NAME", help="only these tasks")
-    for add in (regress, compare, speed):
+    for add in (regress, compare, speed, mutate):
         add("--record", action="store_true", help="replace the recorded results")
     for add in (run, regress, compare):
         add("--first-seed", type=int, default=1, metavar="N", help="default: 1")
     for add in (run, regress):
         add("--slurm", nargs="*", metavar="NAME=VALUE", help="submit to Slurm, with these submitit parameters")
-    for add in (run, smoke, regress):
+    for add in (run, smoke, regress, mutate):
         add("--workers", type=count, default=core_count(), metavar="N", help="runs at once (default: one per core)")
     return parser
 

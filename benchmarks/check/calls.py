@@ -68,12 +68,16 @@ class StandIn:
         return f"<{self._text}>"
 
 
+def parameters_of(function: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(function).parameters)
+
+
 class Function:
-    """A script's function. Calling it with lists passes it tensors."""
+    """A script's function or class. Calling it with lists passes it tensors."""
 
     def __init__(self, script: ModuleType, name: str) -> None:
         self.script, self.name, self.run = script, name, getattr(script, name)
-        self.parameters = [parameter.name for parameter in inspect.signature(self.run).parameters.values()]
+        self.parameters = parameters_of(self.run)
 
     def __call__(self, *inputs: Any) -> "Call":
         tensors = [torch.tensor(x) if isinstance(x, list) else x for x in inputs]
@@ -92,6 +96,12 @@ class Function:
             raise Unchecked(f"its known answer needs `{name}`, which is gone")
         return getattr(self.script, name)
 
+    def fields(self, name: str, **values: Any) -> Any:
+        """One of the script's named tuples."""
+        if parameters_of(self.sibling(name)) != list(values):
+            raise Unchecked(f"`{name}` has other fields")
+        return self.sibling(name)(**values)
+
 
 class Call:
     """One call, made at once. Its methods raise a Diagnosis, or return the call for a further comparison."""
@@ -104,7 +114,7 @@ class Call:
     def guarded(self, work: Callable[[], Any]) -> Any:
         try:
             return work()
-        except Unchecked:
+        except (Diagnosis, Unchecked):
             raise
         except Exception as error:
             raise Diagnosis(f"{self.text}: {located(error, self.function.script)}") from error
@@ -117,6 +127,19 @@ class Call:
 
     def gives(self, expected: Any, tolerance: float = ROUNDING) -> "Call":
         return self.has("result", lambda result: result, expected, tolerance)
+
+    def attribute(self, name: str) -> Any:
+        if not hasattr(self.result, name):
+            raise Unchecked(f"it has no `{name}`")
+        return getattr(self.result, name)
+
+    def method(self, name: str, *inputs: Any) -> Any:
+        """What a method gives, where the call made an object."""
+        return self.guarded(lambda: getattr(self.result, name)(*inputs))
+
+    def method_gives(self, name: str, *inputs: Any, expected: Any, tolerance: float = ROUNDING) -> "Call":
+        return self.has(f"{name}({', '.join(map(written, inputs))})", lambda _: self.method(name, *inputs), expected,
+                        tolerance)
 
     def slopes(self, output: int | None = None, /, **expected: Any) -> "Call":
         """The gradients of the result's sum, or of one of several outputs, by the inputs that are named."""

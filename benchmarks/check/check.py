@@ -86,13 +86,7 @@ def run_experiments(subject: Subject, wanted: list[str], report: Report) -> None
         report.add_unchecked("learning", ["learning"], "the script has a problem of its own; use `plainrl regress`")
 
 
-def check(script: Path, seed: int = 1, only: list[str] | None = None) -> dict[str, str]:
-    """Prints a line for each check, and returns the diagnoses by name. `only` picks checks by name."""
-    names = [MATHEMATICS, *(experiment.name for experiment in EXPERIMENTS)]
-    wanted, report = [name.replace("-", " ") for name in only or []], Report()
-    if unknown := set(wanted) - set(names):
-        raise HarnessError(f"There is no experiment {min(unknown)}. Choose from: "
-                           f"{', '.join(name.replace(' ', '-') for name in names)}.")
+def examine(script: Path, seed: int, wanted: list[str], report: Report) -> None:
     with tempfile.TemporaryDirectory() as workspace:
         subject = Subject(script, Path(workspace), seed)
         if MATHEMATICS in wanted or not wanted:
@@ -101,5 +95,19 @@ def check(script: Path, seed: int = 1, only: list[str] | None = None) -> dict[st
             report.add("skip", "training", "mend the mathematics first, or rename a function that you meant to change")
         elif set(wanted) != {MATHEMATICS}:
             run_experiments(subject, wanted, report)
+
+
+def known_names(only: list[str]) -> list[str]:
+    names = [MATHEMATICS, *(experiment.name for experiment in EXPERIMENTS)]
+    wanted = [name.replace("-", " ") for name in only]
+    if unknown := set(wanted) - set(names):
+        raise HarnessError(f"There is no experiment {min(unknown)}. Choose from: "
+                           f"{', '.join(name.replace(' ', '-') for name in names)}.")
+    return wanted
+
+
+def check(script: Path, seed: int = 1, only: list[str] | None = None) -> dict[str, str]:
+    """Prints a line for each check, and returns the diagnoses by name. `only` picks checks by name."""
+    examine(script, seed, known_names(only or []), report := Report())
     print(f"{script} {report.summary()}")
     return report.diagnoses

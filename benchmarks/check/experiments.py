@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from . import imitation_probes, probes, team_probes, wiring
+from . import arguments, exploration, imitation_probes, probes, resuming, settings, team_probes, wiring
 from .subject import Subject
 
 
@@ -30,6 +30,7 @@ FROM_REWARDS = (
     Experiment(probes.continuous_choice, lambda subject: "box" in subject.kinds),
     Experiment(probes.credit, lambda subject: not subject.off_policy, LEARNS),
     Experiment(probes.delayed_reward, needs=LEARNS),
+    Experiment(probes.later_choice, lambda subject: subject.off_policy, LEARNS),
     Experiment(probes.entropy_bonus, lambda subject: subject.has("alpha"), (*VALUES, probes.time_limits)),
     Experiment(probes.target_smoothing, lambda subject: subject.has("policy_noise"), LEARNS),
     Experiment(probes.trust_region, lambda subject: "discrete" in subject.kinds and (
@@ -60,8 +61,20 @@ WIRING = (
     # TRPO's bonus is in no loss that it calls `backward` on.
     Experiment(wiring.entropy_sign, lambda subject: subject.has("ent_coef") and not subject.has("cg_iterations"),
                STEPS),
-    Experiment(wiring.random_actions, lambda subject: subject.has("start_e", "end_e") and "discrete" in subject.kinds),
-    Experiment(wiring.action_noise, lambda subject: subject.has("exploration_noise") and "box" in subject.kinds),
+    Experiment(arguments.flag_arguments),
+    Experiment(arguments.episode_ends, lambda subject: not (subject.own_problem or subject.imitates or subject.pixels)),
+    Experiment(arguments.target_values, lambda subject: subject.off_policy),
+    Experiment(settings.flag_effects, lambda subject: any(map(subject.has, settings.CONTRASTS)), STEPS),
+    Experiment(settings.schedules, lambda subject: not subject.has("num_workers") and bool(
+        subject.flags.get("anneal_lr") or subject.flags.get("anneal_kl")), STEPS),
+    Experiment(settings.update_counts, lambda subject: subject.has("num_envs") and not subject.has("num_workers"), STEPS),
+    Experiment(settings.target_copies, lambda subject: subject.has("target_network_frequency"), (wiring.target_updates,)),
+    Experiment(settings.alpha_tuning, lambda subject: subject.has("autotune", "target_entropy"), STEPS),
+    Experiment(exploration.random_actions, lambda subject: subject.has("start_e", "end_e") and "discrete" in subject.kinds),
+    Experiment(exploration.action_noise, lambda subject: subject.has("exploration_noise") and "box" in subject.kinds),
+    Experiment(exploration.warm_up, lambda subject: subject.off_policy and bool(subject.kinds)),
+    Experiment(exploration.sampling, lambda subject: subject.off_policy and "box" in subject.kinds, (exploration.action_noise,)),
+    Experiment(resuming.resume, lambda subject: not (subject.own_problem or subject.has("num_workers")), STEPS),
 )
 EXPERIMENTS = (*WIRING, BOOKKEEPING, *FROM_REWARDS, *FROM_DEMONSTRATIONS)
 

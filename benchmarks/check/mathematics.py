@@ -11,18 +11,20 @@ import torch
 from ..dev.stamp import LINE
 from ..scripts import all_scripts
 from .answers import ANSWERS
-from .calls import Function
+from .calls import Function, parameters_of
 from .diagnosis import Diagnosis, Unchecked
 
 # Any network will do, so its builder has no right answer. Loops and updates are judged by the experiments.
 NOT_MATHEMATICS = {
-    "tanh_mlp", "relu_mlp", "conv_net", "make_policy", "train", "learn", "ppo_update", "improve_policy",
+    "tanh_mlp", "relu_mlp", "conv_net", "make_policy", "train", "learn", "ppo_update",
     "collect_rollout", "collect_joint_rollout", "collect_masked_rollout", "collect_scored_rollout", "collect_sequences"}
 
 
 def pure_functions(path: Path) -> list[str]:
+    """With the classes that have known answers."""
     above = ast.parse(path.read_bytes().partition(LINE.encode())[0])
-    return [node.name for node in above.body if isinstance(node, ast.FunctionDef) and node.name not in NOT_MATHEMATICS]
+    return [node.name for node in above.body if isinstance(node, ast.FunctionDef | ast.ClassDef) and (
+        node.name in ANSWERS if isinstance(node, ast.ClassDef) else node.name not in NOT_MATHEMATICS)]
 
 
 def verify(script: ModuleType, name: str, seed: int) -> None:
@@ -33,6 +35,9 @@ def verify(script: ModuleType, name: str, seed: int) -> None:
     function, answer = Function(script, name), ANSWERS[name]
     if function.parameters != answer.parameters:
         raise Unchecked(f"it takes ({', '.join(function.parameters)}), not ({', '.join(answer.parameters)})")
+    for method, expected in answer.methods.items():
+        if not hasattr(function.run, method) or parameters_of(getattr(function.run, method))[1:] != expected:
+            raise Unchecked(f"it has no method {method}({', '.join(expected)})")
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         answer.verify(function)

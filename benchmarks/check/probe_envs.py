@@ -167,6 +167,49 @@ class Witness(Arms):
         return super().move(action)
 
 
+class Endings(Probe):
+    """Each step's reward tells how it ended."""
+
+    states = 4
+    GOES_ON, TERMINATES, IS_TRUNCATED = 0.25, 0.5, 0.75
+
+    def move(self, action: Any) -> Outcome:
+        reward = float(self.np_random.choice([self.GOES_ON, self.GOES_ON, self.TERMINATES, self.IS_TRUNCATED]))
+        return 1 + self.coin(), reward, reward == self.TERMINATES, reward == self.IS_TRUNCATED
+
+
+class Zigzag(Probe):
+    """Two steps, whose best actions are opposite and pay 1: V = (1.9, 1). The other step's best action pays 0."""
+
+    def move(self, action: Any) -> Outcome:
+        place = action - 0.5 if isinstance(self.action_space, spaces.Discrete) else action[0]
+        return 1, 1 - float(place + 0.5 - self.state) ** 2, self.state == 1, False
+
+
+class Lottery(Arms):
+    """Its noise is NumPy's own, so the environment has no state that a resume could lose."""
+
+    def move(self, action: Any) -> Outcome:
+        return 0, side(action) + np.random.normal(), True, False
+
+
+class Wander(Probe):
+    """Has no right answer, and some of everything: eight states, uneven rewards, terminations and time limits."""
+
+    states = 8
+
+    def __init__(self, actions: str = "discrete", **options: Any) -> None:
+        super().__init__(actions, **options)
+        self.action_space = spaces.Discrete(3, start=-1) if actions == "discrete" else spaces.Box(-1, 3, (2,))
+
+    def first_state(self) -> int:
+        return int(self.np_random.integers(self.states))
+
+    def move(self, action: Any) -> Outcome:
+        ending = self.np_random.random()
+        return self.first_state(), self.np_random.normal(np.sum(action) * (self.state - 3)), ending < 0.1, ending > 0.8
+
+
 class Idle(Probe):
     """Pays nothing for ever, whatever the three-dimensional action: all value is entropy."""
 

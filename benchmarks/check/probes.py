@@ -8,7 +8,7 @@ import torch
 
 from ..report.runs import read_scalars
 from .diagnosis import Diagnosis, compare, either, show
-from .probe_envs import Absorb, Arms, Bandit, Chain, Cue, Detour, FarSign, Fork, Idle, Masked, NoisyContexts, Peak, side
+from .probe_envs import Absorb, Arms, Bandit, Chain, Cue, Detour, FarSign, Fork, Idle, Masked, NoisyContexts, Peak, Zigzag, side
 from .subject import Subject
 
 FLIPPED = "the policy seeks the worst action: the sign of the advantage, or of the policy loss, is flipped"
@@ -98,6 +98,25 @@ def delayed_reward(subject: Subject) -> str:
     if not side(subject.train(Detour, 100).action(0)):
         raise Diagnosis("it takes 0.3 now, expected the detour worth 0.81: later rewards do not reach earlier actions")
     return "it passes over 0.3 now for a detour worth 0.81"
+
+
+def later_choice(subject: Subject) -> str:
+    """Off-policy, so V is that of the best actions however training explores."""
+    trained = subject.train(Zigzag, 150, exploration_noise=0.15, final_exploration_noise=0.15, policy_noise=0.1,
+                            end_e=0.05, temperature=0.05)
+    finding = compare("V", [trained.value(0), trained.value(0, 1)], (1.9, 1), 0.25, {
+        "the target takes the worst next action, or the best action of the state before": (1, 1),
+    }, either("the target does not take the best next action", "the policy misses the best action", UNSETTLED))
+    steps, returns = read_scalars(trained.folder)["charts/episodic_return"]
+    if (latest := returns[steps > 0.9 * steps[-1]].mean()) < 1.6:
+        raise Diagnosis(f"the agent knows the best actions, but training's return is {latest:.2f} of 2: " + either(
+            "training does not act on the policy", "it explores far more than its flags say"))
+    if "box" in subject.kinds[:1]:
+        drawn = np.array([trained.action(0, greedy=False) for _ in range(200)])
+        if abs(drawn.mean() - trained.action(0)[0]) > 0.2 or not 0 < np.ptp(drawn) < 1.9:
+            raise Diagnosis(f"act(greedy=False) gives {drawn.mean():.2f} ± {drawn.std():.2f}, expected a little noise "
+                            f"around the greedy {trained.action(0)[0]:.2f}")
+    return finding
 
 
 def entropy_bonus(subject: Subject) -> str:

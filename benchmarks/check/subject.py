@@ -4,11 +4,13 @@ import contextlib
 import inspect
 import io
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from ..run.record import as_arrays, play_episode
 from ..run.tiny import learning_settings
 from ..scripts import default_flags, load_script
 from . import probe_envs
+from .diagnosis import Diagnosis
 from .probe_envs import Arms, Probe
 
 # These make a script a plain learner with γ = 0.9.
@@ -99,10 +102,33 @@ class Subject:
         rollout = (settings.get("num_envs") or settings.get("batch_size", 1)) * settings.get("num_steps", 1)
         steps = settings["learning_starts"] + 4 * updates * rollout if self.off_policy else updates * rollout
         task = {"env_id": env_id, "env_kwargs": options} if env_id else {}
-        args = self.module.Args(run_dir=str(folder), **task | settings | {"total_timesteps": steps})
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            result = self.module.train(args)
+        budget = {"total_timesteps": wishes.get("total_timesteps", steps)}
+        args = self.module.Args(run_dir=str(folder), **task | settings | budget)
+        result = self.quietly_train(args)
         return self.module.load_agent(folder), result, folder
+
+    def quietly_train(self, args: Any) -> dict[str, Any]:
+        turns = Counter[int]()
+
+        def count_turn(run: Any) -> None:
+            turns[run.steps] += 1
+            if turns[run.steps] > 100 and not self.has("num_workers"):  # their parent only waits
+                raise Diagnosis(f"the training loop turns for ever at step {run.steps}: it takes no steps")
+
+        with (contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()),
+              self.each_turn(count_turn)):
+            return self.module.train(args)
+
+    def each_turn(self, hook: Callable[[Any], None]) -> contextlib.AbstractContextManager:
+        """Calls `hook` with the Run whenever the training loop asks whether it continues."""
+        if not (continues := getattr(getattr(self.module, "Run", None), "continues", None)):
+            return contextlib.nullcontext()
+
+        def hooked(run: Any, *more: Any, **named: Any) -> bool:
+            hook(run)
+            return continues(run, *more, **named)
+
+        return mock.patch.object(self.module.Run, "continues", hooked)
 
     def train(self, env: type[Probe], updates: int, options: dict[str, Any] | None = None,
               expert: Expert = lambda env: env.action_space.sample(), **wishes: Any) -> Trained:

@@ -1,11 +1,13 @@
-"""Watching the backward passes and the optimisers of a tiny run, without changing what they do."""
+"""Watching the backward passes, the optimisers and the calls of a tiny run, without changing what they do."""
 
 import contextlib
+import functools
 import inspect
 import math
 import multiprocessing
 import traceback
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -13,7 +15,11 @@ from unittest import mock
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_hook
 from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from .answers import ANSWERS
+from .calls import parameters_of
 
 
 @dataclass
@@ -51,7 +57,10 @@ class Watch:
     optimized: set[Tensor] = field(default_factory=set)
     losses: list[float] = field(default_factory=list)
     gradients: list[float] = field(default_factory=list)  # the squared length of each loss's
-    log_ratios: list[float] = field(default_factory=list)  # the largest of each minibatch
+    calls: dict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))  # their arguments
+    rates: dict[Any, list[float]] = field(default_factory=lambda: defaultdict(list))  # of each optimiser's steps
+    outputs: dict[nn.Module, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    networks: dict[str, nn.Module] = field(default_factory=dict)  # by the names of their variables
 
     def history(self, parameter: Tensor) -> History:
         if parameter not in self.histories:
@@ -68,6 +77,8 @@ class Watch:
         for frame in reversed(frames):  # the first name stays: `agent.critic`, not a loop's `network`
             for variable, value in frame.f_locals.items():
                 named = dict(value.named_parameters(variable)) if isinstance(value, nn.Module) else {variable: value}
+                if isinstance(value, nn.Module):
+                    self.networks.setdefault(variable, value)
                 for name, parameter in named.items():
                     if isinstance(parameter, nn.Parameter):
                         self.names.setdefault(parameter, name)
@@ -98,6 +109,7 @@ class Watch:
 
     def before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         """A gradient may be too small to move a weight, and that is still a step."""
+        self.rates[optimizer].append(float(optimizer.param_groups[0].get("lr", math.nan)))
         for group in optimizer.param_groups:
             for parameter in group["params"]:
                 if parameter.grad is not None and parameter.grad.any() and group.get("lr", 1):
@@ -113,20 +125,35 @@ class Watch:
 
         with (mock.patch.object(torch.autograd, "backward", lambda *a, **k: self.backward(backward, *a, **k)),
               mock.patch.object(torch.optim.Optimizer, "add_param_group", add_watched_group),
-              register_optimizer_step_pre_hook(self.before_step), self.ratios(), inline_workers(self.script)):
+              register_optimizer_step_pre_hook(self.before_step), inline_workers(self.script),
+              register_module_forward_hook(lambda module, _, output: self.outputs[module].append(output)),
+              mock.patch.dict(vars(self.script), {name: self.recorded(name) for name in self.known_functions()})):
             yield
         self.note_steps()
 
-    def ratios(self) -> contextlib.AbstractContextManager:
-        loss = getattr(self.script, "clipped_surrogate_loss", None)
-        if loss is None or "log_ratio" not in (signature := inspect.signature(loss)).parameters:
-            return contextlib.nullcontext()
+    def known_functions(self) -> list[str]:
+        """Those that have the parameters that their known answers were written for."""
+        return [name for name, answer in ANSWERS.items() if inspect.isfunction(function := vars(self.script).get(name))
+                and parameters_of(function) == answer.parameters]
 
-        def watched(*inputs: Any, **named: Any) -> Any:
-            self.log_ratios.append(signature.bind(*inputs, **named).arguments["log_ratio"].abs().max().item())
-            return loss(*inputs, **named)
+    def recorded(self, name: str) -> Callable[..., Any]:
+        function = getattr(self.script, name)
+        signature = inspect.signature(function)
 
-        return mock.patch.object(self.script, "clipped_surrogate_loss", watched)
+        @functools.wraps(function)
+        def record(*inputs: Any, **named: Any) -> Any:
+            self.calls[name].append(signature.bind(*inputs, **named).arguments)
+            return function(*inputs, **named)
+
+        return record
+
+    def arguments(self, parameter: str) -> list[Any]:
+        """All that the known functions were given under that name."""
+        return [call[parameter] for calls in self.calls.values() for call in calls if parameter in call]
+
+    def is_noisy(self) -> bool:
+        """Whether a network gives other outputs for the same input and weights."""
+        return any(word in type(module).__name__ for module in self.outputs for word in ("Dropout", "BatchNorm", "Noisy"))
 
 
 def inline_workers(script: ModuleType) -> contextlib.AbstractContextManager:

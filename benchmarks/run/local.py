@@ -18,15 +18,18 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def start_script(script: Path, arguments: list[str], log: Path) -> Any:
-    """Forks from a server that has imported PyTorch, which saves each run some seconds.
-
-    The process has an `ask_to_stop()`, which lets the run save on every system, as `terminate()` does not.
-    """
+def process_context() -> Any:
+    """Forks from a server that has imported PyTorch, which saves each process some seconds."""
     can_fork = "forkserver" in multiprocessing.get_all_start_methods()
     context: Any = multiprocessing.get_context("forkserver" if can_fork else "spawn")
     if can_fork:
         context.set_forkserver_preload(PRELOADED)
+    return context
+
+
+def start_script(script: Path, arguments: list[str], log: Path) -> Any:
+    """The process has an `ask_to_stop()`, which lets the run save on every system, as `terminate()` does not."""
+    context = process_context()
     far_end, near_end = context.Pipe(duplex=False)
     with far_end:
         process = context.Process(target=run_as_main, args=(script, arguments, log, far_end))

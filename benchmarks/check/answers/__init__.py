@@ -1,11 +1,11 @@
-"""Known answers for the scripts' pure functions, a file to a family.
+"""Known answers for the scripts' pure functions and classes, a file to a family.
 
 Each is worked out from the function's equation, never copied from its output. The inputs are uneven on purpose, so
 that a wrong sign, axis or order, or a dropped term, changes the result.
 """
 
-from . import graphs, imitation, labels, natural_gradient, off_policy, on_policy, pixels, portfolio
+from . import graphs, imitation, labels, natural_gradient, off_policy, on_policy, pixels, policies, portfolio, stores
 from .registry import ANSWERS
 
 __all__ = ["ANSWERS", "graphs", "imitation", "labels", "natural_gradient", "off_policy", "on_policy", "pixels",
-           "portfolio"]
+           "policies", "portfolio", "stores"]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn, tensor
 
 from ..calls import Function, StandIn
+from .policies import bare
 from .registry import answer
 
 KL_OF_SOFTMAXES = 0.25 * log(0.25 / 0.8) + 0.75 * log(0.75 / 0.2)  # from (1/4, 3/4) to (4/5, 1/5)
@@ -113,3 +114,43 @@ def natural_gradient(f: Function) -> None:
 def trust_region_step_size(f: Function) -> None:
     f(tensor(4.0), 0.02, 0.25).gives(0.1)
     f(tensor(0.0), 0.02, 0.25).gives(0.25)
+
+
+@answer("actor, obs, action, advantage, max_kl, args")
+def improve_policy(f: Function) -> None:
+    # Each action is taken as often as π = (1/2, 1/4, 1/4) says. The natural gradient of the logits is then the advantage
+    # less its mean, with -log π as entropy's advantage, and a KL of δ allows √(2δ / its variance) of it.
+    pi, action = tensor([0.5, 0.25, 0.25]), tensor([0, 0, 1, 2])
+    for advantage, ent_coef in ((tensor([1.0, 2, -4]), 0.0), (tensor([1.0, 0, 0]), 2.0)):
+        actor = bare(f.sibling("CategoricalPolicy"), logits=(layer := nn.Linear(1, 3)))
+        layer.bias.data = pi.log()
+        worth = advantage - ent_coef * pi.log()
+        worth -= pi @ worth
+        flags = f.flags(ent_coef=ent_coef, damping=1e-5, cg_iterations=2, line_search_tries=10)
+        call = f(actor, torch.zeros(4, 1), action, advantage[action], 1e-4, flags)
+        change = layer.bias.detach() - pi.log()
+        change, expected = change - pi @ change, worth * (2e-4 / (pi @ worth.square())).sqrt()
+        # The whole step lies on the limit, so the line search may shrink it once.
+        expected *= 0.8 if change.norm() < 0.9 * expected.norm() else 1
+        call.has("the change of the logits, less its mean,", lambda _, change=change: change,  # type: ignore[misc]
+                 expected, 5e-4)
+
+
+@answer("network, args", update_factors="log_likelihood", natural_step="max_kl, max_step")
+def KFAC(f: Function) -> None:
+    # Inputs of ±x and slopes of s make the factors diag(x², 1) and s². The three batches enter their running means with
+    # the shares 1, 1/2 and 0.4, and the second is not yet in the eigenvalues. Damping adds 0.5, to log σ's 2 as well.
+    layer, log_std = nn.Linear(1, 1), nn.Parameter(torch.zeros(1))
+    weights = [layer.weight, layer.bias, log_std]
+    call = f(bare(f.sibling("GaussianPolicy"), mean=layer, log_std=log_std),
+             f.flags(factor_decay=0.6, eigen_every=2, damping=0.5))
+    gradient = tensor([3.0, 5, -2])
+    for x, s, fisher in ((1, 2, [4, 4]), (3, 4, [4, 4]), (1, 2, [3.4 * 7.6, 7.6])):
+        call.method("update_factors", s * layer(tensor([[1.0], [-1]]) * x))
+        for weight, slope in zip(weights, gradient, strict=True):
+            weight.data.zero_()
+            weight.grad = torch.full_like(weight, slope.item())
+        call.method("natural_step", 0.01, 100.0)
+        direction = gradient / (tensor([*fisher, 2]) + 0.5)
+        call.has("the step of a weight, a bias and log σ, for the gradient [3, 5, -2],",
+                 lambda _: nn.utils.parameters_to_vector(weights), -direction * (0.02 / (direction @ gradient)).sqrt())

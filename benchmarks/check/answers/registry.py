@@ -14,16 +14,18 @@ CHANCE = 0.02  # eight standard errors of a frequency over that many draws
 
 class Answer(NamedTuple):
     parameters: list[str]
+    methods: dict[str, list[str]]
     verify: Callable[[Function], None]
 
 
 ANSWERS: dict[str, Answer] = {}
 
 
-def answer(parameters: str) -> Callable[[Callable[[Function], None]], None]:
-    """Registers the answers for the function of the same name, which hold while it has these parameters."""
+def answer(parameters: str, **methods: str) -> Callable[[Callable[[Function], None]], None]:
+    """Registers the answers for the function or class of the same name, which hold while it has these parameters."""
     def register(verify: Callable[[Function], None]) -> None:
-        ANSWERS[verify.__name__] = Answer(parameters.split(", "), verify)
+        ANSWERS[verify.__name__] = Answer(parameters.split(", "), {
+            method: names.split(", ") for method, names in methods.items()}, verify)
 
     return register
 

@@ -1,0 +1,116 @@
+"""The policies and critics. Any network will do inside them, so they are held to agree with themselves."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn, tensor
+from torch.distributions import Normal
+
+from ..calls import Call, Function
+from .registry import CHANCE, DRAWS, answer, frequencies, repeated
+
+OBS = [0.7, -0.4]
+POLICY = {"greedy": "obs", "sample": "obs", "log_prob_and_entropy": "obs, action"}
+
+
+def scrambled(call: Call) -> Call:
+    """A new policy is nearly uniform, which would hide most faults."""
+    for weight in call.result.eval().requires_grad_(False).parameters():
+        weight.normal_(std=0.4)
+    return call
+
+
+def drawn_like(call: Call, shares: Tensor, log_probs: Tensor, entropy: Tensor) -> None:
+    """`log_probs` has a number for each action, and `shares` says how often it was drawn."""
+    call.has("the actions' probabilities, beside how often they are drawn,", lambda _: log_probs.exp(), shares, CHANCE)
+    call.has("entropy, beside -Σ p log p,", lambda _: entropy, -(log_probs.exp() * log_probs).sum().expand(len(shares)))
+
+
+@answer("inputs, hidden_sizes, actions", **POLICY)
+def CategoricalPolicy(f: Function) -> None:
+    for _ in range(3):
+        call, obs = scrambled(f(2, (8,), 3)), 3 * repeated(OBS)
+        log_probs, entropy = call.method("log_prob_and_entropy", obs[:3], torch.arange(3))
+        drawn_like(call, frequencies(call.method("sample", obs)), log_probs, entropy)
+        call.method_gives("greedy", obs[:1], expected=[log_probs.argmax()])
+
+
+@answer("inputs, hidden_sizes, choices", sample="obs, legal", log_prob_and_entropy="obs, legal, action",
+        legal_choices="masks, device")
+def MaskedPolicy(f: Function) -> None:
+    call, obs = scrambled(f(2, (8,), np.array([2, 3]))), 3 * repeated(OBS)
+    legal = call.method("legal_choices", [None], obs.device).expand(DRAWS, -1, -1)
+    drawn, actions = call.method("sample", obs, legal), torch.cartesian_prod(torch.arange(2), torch.arange(3))
+    shares = (drawn.unsqueeze(1) == actions).all(dim=-1).float().mean(dim=0)
+    drawn_like(call, shares, *call.method("log_prob_and_entropy", obs[:6], legal[:6], actions))
+
+
+def fitted(call: Call, draws: Tensor) -> Normal:
+    call.has("whether its samples vary", lambda _: draws.std(dim=0).min() > 1e-3, True)
+    return Normal(draws.mean(dim=0), draws.std(dim=0))
+
+
+@answer("inputs, hidden_sizes, actions, initial_std", **POLICY)
+def GaussianPolicy(f: Function) -> None:
+    call, obs = scrambled(f(2, (8,), 3, 0.5)), repeated(OBS)
+    normal = fitted(call, call.method("sample", obs))
+    action = normal.mean + normal.stddev * tensor([[0, 0, 0], [1, -0.5, 0.5]])
+    call.method_gives("log_prob_and_entropy", obs[:2], action, tolerance=0.06,
+                      expected=[normal.log_prob(action).sum(dim=1), normal.entropy().sum().expand(2)])
+    call.method_gives("greedy", obs[:1], expected=[normal.mean], tolerance=0.04 * normal.stddev.max().item())
+
+
+@answer("inputs, hidden_sizes, actions", greedy="obs", sample_with_log_prob="obs, noise")
+def SquashedGaussianPolicy(f: Function) -> None:
+    call, obs = scrambled(f(2, (8,), 2)), repeated(OBS)
+    action, _ = call.method("sample_with_log_prob", obs)
+    # Rounding flattens tanh's ends, so the Gaussian under it is read from its middle: the quartiles lie 0.6745 σ out.
+    low, middle, high = action.quantile(tensor([0.25, 0.5, 0.75]), dim=0).atanh()
+    call.has("whether its samples vary", lambda _: (high - low).min() > 1e-3, True)
+    std = (high - low) / (2 * 0.6745)
+    call.method_gives("greedy", obs[:1], expected=[middle.tanh()], tolerance=0.05 * std.max().item())
+    at_middle = -(std * math.sqrt(2 * math.pi) * (1 - middle.tanh().square())).log().sum()
+    call.method_gives("sample_with_log_prob", obs[:1], torch.zeros(1, 2), tolerance=0.1 * max(1, std.max().item()),
+                      expected=[[middle.tanh()], [at_middle]])
+
+
+@answer("count, inputs, outputs", forward="x")
+def StackedLinear(f: Function) -> None:
+    for outputs in (1, 3):
+        call, x = scrambled(f(2, 4, outputs)), torch.randn(2, 5, 4)
+        weight, bias = call.attribute("weight"), call.attribute("bias")
+        call.method_gives("forward", x, expected=torch.einsum("cbi,cio->cbo", x, weight) + bias)
+
+
+@answer("count, inputs, hidden_sizes, layer_norm", forward="obs, action")
+def Critics(f: Function) -> None:
+    def bends(critics: Any) -> Tensor:
+        x = torch.linspace(-9, 9, 7).unsqueeze(1) * tensor([1, -0.5, 0.7])
+        return (critics(x[:, :2], x[:, 2:]).diff(n=2).abs().amax(dim=1) > 1e-3).all()
+
+    call, x = f(2, 3, (16, 16), False), torch.randn(5, 3)
+    q = call.method("forward", x[:, :2], x[:, 2:])
+    call.has("the shape of Q", lambda _: list(q.shape), [2, 5])
+    call.has("whether the critics differ", lambda _: not torch.equal(*q), True)
+    scrambled(call).has("whether Q is more than linear", bends, True)
+
+
+@answer("inputs, size", blank="batch", forward="obs, state", replay="obs, ended, state")
+def Memory(f: Function) -> None:
+    call, obs = scrambled(f(2, 3)), torch.randn(3, 1, 2)
+    blank = call.method("blank", 1)
+    start = torch.randn_like(blank)
+    first = call.method("forward", obs[0], start)
+    steps = [first, call.method("forward", obs[1], first), call.method("forward", obs[2], blank)]
+    call.method_gives("replay", obs, tensor([[0.0], [1], [0]]), start, expected=steps)
+
+
+def bare(kind: type, **parts: nn.Module | nn.Parameter) -> Any:
+    """A policy of the script's class, around a network that is simple enough to work out by hand."""
+    policy: Any = object.__new__(kind)
+    nn.Module.__init__(policy)
+    for name, part in parts.items():
+        setattr(policy, name, part)
+    return policy

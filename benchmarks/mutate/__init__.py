@@ -1,0 +1,1 @@
+"""The mutation benchmark, which measures the checker."""
