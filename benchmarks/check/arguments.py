@@ -54,6 +54,17 @@ def episode_ends(subject: Subject) -> str:
     return "each reward comes with its own `terminated` and `truncated`"
 
 
+def advantages(subject: Subject) -> str:
+    watch = traced(subject)
+    if any(call["advantage"].requires_grad for name in ("policy_gradient_loss", "clipped_surrogate_loss")
+           for call in watch.calls[name]):
+        raise Diagnosis("the advantages carry a gradient, so the policy loss moves the critic: compute them under "
+                        "no_grad")
+    if any(later is value for later in watch.arguments("next_value") for value in watch.arguments("value")):
+        raise Diagnosis("one tensor is passed as both `value` and `next_value`: V(s) stands where V(s') belongs")
+    return "the advantages are constants, and V(s') is not V(s)"
+
+
 def target_values(subject: Subject) -> str:
     watch = traced(subject)
     targets = [output for name, network in watch.networks.items() if "target" in name

@@ -187,10 +187,10 @@ class Zigzag(Probe):
 
 
 class Lottery(Arms):
-    """Its noise is NumPy's own, so the environment has no state that a resume could lose."""
+    """One step and a time limit. Its noise is NumPy's own, so it has no state that a resume could lose."""
 
     def move(self, action: Any) -> Outcome:
-        return 0, side(action) + np.random.normal(), True, False
+        return 0, side(action) + np.random.normal(), False, True
 
 
 class Wander(Probe):

@@ -8,7 +8,22 @@ import torch
 
 from ..report.runs import read_scalars
 from .diagnosis import Diagnosis, compare, either, show
-from .probe_envs import Absorb, Arms, Bandit, Chain, Cue, Detour, FarSign, Fork, Idle, Masked, NoisyContexts, Peak, Zigzag, side
+from .probe_envs import (
+    Absorb,
+    Arms,
+    Bandit,
+    Chain,
+    Cue,
+    Detour,
+    FarSign,
+    Fork,
+    Idle,
+    Masked,
+    NoisyContexts,
+    Peak,
+    Zigzag,
+    side,
+)
 from .subject import Subject
 
 FLIPPED = "the policy seeks the worst action: the sign of the advantage, or of the policy loss, is flipped"

@@ -16,7 +16,8 @@ from .probe_envs import Lottery
 from .subject import Subject
 from .watched import WHOLE
 
-BREAK = 3  # the turn of the loop
+BREAK = 4  # the turn of the loop
+SETTINGS: dict[str, Any] = WHOLE | {"learning_starts": 0, "noise_theta": 1.0, "norm_obs": False}
 
 
 def frozen(value: Any) -> bytes | None:
@@ -55,9 +56,10 @@ def resume(subject: Subject) -> str:
     """Episodes last one step and noise is not carried over, since a resume starts both afresh."""
     def trained(turns: Turns) -> Path:
         with subject.each_turn(turns):
-            folder = subject.train(Lottery, 8, **WHOLE | {"learning_starts": 0, "noise_theta": 1.0, "norm_obs": False}).folder
+            folder = subject.train(Lottery, 8, **SETTINGS).folder
             if turns.interrupt:
-                subject.quietly_train(subject.module.Args(resume=str(folder), env_id=read_json(folder / "config.json")["env_id"]))
+                env_id = read_json(folder / "config.json")["env_id"]
+                subject.quietly_train(subject.module.Args(resume=str(folder), env_id=env_id))
         return folder
 
     whole, broken = last_weights(trained(Turns(subject, False))), Turns(subject, True)

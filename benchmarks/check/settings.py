@@ -57,15 +57,19 @@ def update_counts(subject: Subject) -> str:
     """The budget is one step short of a sixth round, of 24 steps. A function may be called several times an update."""
     watch, folder = watched_run(subject, problems(subject)[0], num_envs=8, num_steps=3, train_frequency=3,
                                 total_timesteps=143, learning_starts=30, updates_per_step=0.125, update_epochs=2,
-                                num_minibatches=2, critic_updates=7)
+                                num_minibatches=2, critic_updates=7, target_kl=1e3)
     if (steps := read_json(folder / "result.json")["steps"]) != 120:
         raise Diagnosis(f"a budget of 143 in rounds of 8 × 3 steps ends at step {steps}, expected 120: the loop asks "
                         "`continues` for another number of steps than it takes")
-    due = 11 if subject.off_policy else 20 if subject.has("update_epochs") else 35 if subject.has("critic_updates") else 5
-    counts = [len(events) for events in (*watch.rates.values(), *watch.calls.values(), watch.losses) if events]
-    if not any(count % due == 0 for count in counts):
+    each_round = 2 * 2 if subject.has("update_epochs") else 7 if subject.has("critic_updates") else 1
+    due = (120 - 30) // 8 if subject.off_policy else 5 * each_round
+    counts = [len(watch.losses), *map(len, watch.rates.values()),
+              *(len(calls) for name, calls in watch.calls.items() if name.endswith(("_loss", "_target")))]
+    if subject.has("critic_updates"):  # its actor's passes could make up for missing ones
+        del counts[0]
+    if not any(count and count % due == 0 for count in counts):
         raise Diagnosis(f"there are {len(watch.losses)} backward passes in 120 steps, and the flags ask for {due} "
-                        "updates: a loop has the wrong bounds")
+                        "updates: " + either("a loop has the wrong bounds", "it stops early when it should not"))
     return f"120 steps and {due} updates, as the flags ask"
 
 
@@ -94,10 +98,10 @@ def alpha_tuning(subject: Subject) -> str:
         watch = watched_run(subject, "box", Idle, target_entropy=target)[0]
         if not (alphas := [float(torch.as_tensor(alpha).detach()) for alpha in watch.arguments("alpha")]):
             raise Unchecked("training calls no known function with an `alpha`")
+        if target in watch.arguments("target_entropy"):
+            raise Diagnosis("the target for three action dimensions is that for one: multiply it by their number")
         if (alphas[-1] - alphas[0]) * direction <= 0:
             raise Diagnosis(f"with --target-entropy {target:g}, α goes from {alphas[0]:.3f} to {alphas[-1]:.3f}, "
                             f"expected a {'rise' if direction > 0 else 'fall'}: " + either(
                                 "α's loss has the wrong sign", "it misses the target", "the tuned α is not used"))
-        if target in watch.arguments("target_entropy"):
-            raise Diagnosis("the target for three action dimensions is that for one: multiply it by their number")
     return "α rises while entropy is below its target, and falls while it is above"

@@ -5,6 +5,7 @@ import functools
 import inspect
 import math
 import multiprocessing
+import re
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -153,7 +154,7 @@ class Watch:
 
     def is_noisy(self) -> bool:
         """Whether a network gives other outputs for the same input and weights."""
-        return any(word in type(module).__name__ for module in self.outputs for word in ("Dropout", "BatchNorm", "Noisy"))
+        return any(re.search("Dropout|BatchNorm|Noisy|Spectral", type(module).__name__) for module in self.outputs)
 
 
 def inline_workers(script: ModuleType) -> contextlib.AbstractContextManager:

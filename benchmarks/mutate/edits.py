@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,8 @@ def compared_by(node: ast.AST, operators: dict[type, type]) -> Variants:
 
 
 def sign(node: ast.AST) -> Variants:
+    if isinstance(node, ast.BinOp) and re.search("randn|noise", ast.unparse(node.right)):
+        return  # symmetric noise is the same with either sign
     if isinstance(node, ast.BinOp | ast.AugAssign) and type(node.op) in SIGNS:
         yield changed(node, op=SIGNS[type(node.op)]())
     # The -1 of `dim=-1` is no sign.

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ..mutate.benchmark import RECORD as MUTATION_RECORD
+from ..mutate.benchmark import rates_table
 from ..peers.compare import RECORD
 from ..peers.defaults import defaults_table
 from ..peers.speed import thread_table, work_table
@@ -18,7 +20,7 @@ from ..tasks import HERE, Task, read_tasks
 from .comparison_plots import plot_comparison
 
 DOCS = HERE.parent / "docs"
-PAGES = (DOCS / "results.md", DOCS / "performance.md", DOCS / "defaults.md")
+PAGES = (DOCS / "results.md", DOCS / "performance.md", DOCS / "defaults.md", DOCS / "harness.md")
 HARDER = ("ppo_discrete-lunarlander", "ppo_continuous-halfcheetah", "ppo_continuous-hopper", "ppo_continuous-walker",
           "ppo_continuous-reacher", "trpo-hopper", "td3-halfcheetah", "sac_continuous-halfcheetah")
 OVERVIEW = (("vpg-cartpole", "a2c-defaults", "trpo-cartpole", "ppo_discrete-defaults"),
@@ -100,10 +102,14 @@ def compared(part: str, *options: str) -> str:
     return tables[part](record[part], *options)
 
 
+def mutation() -> str:
+    return rates_table(read_json(MUTATION_RECORD)["mutants"])
+
+
 def refreshed(page: Path) -> str:
     """The page, with each block between `<!-- NAME WORD... -->` and `<!-- end -->` written anew."""
     blocks: dict[str, Callable[..., str]] = {block.__name__: block
-                                             for block in (scores, flags, imitation, applied, compared)}
+                                             for block in (scores, flags, imitation, applied, compared, mutation)}
     return re.sub(r"(<!-- (\w+) ([\w ]*)-->).*?(<!-- end -->)",
                   lambda found: f"{found[1]}\n\n{blocks[found[2]](*found[3].split())}\n\n{found[4]}",
                   page.read_text(encoding="utf-8"), flags=re.DOTALL)

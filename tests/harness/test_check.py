@@ -43,6 +43,7 @@ FAULTS = [
      "continuous-choice", "flipped"),
     ("ddpg", "torch.where(ended, envs.obs.repeat(1, args.history), next_history)", "extend_history(history, envs.obs)",
      "forgetting", "previous episode"),
+    ("ddpg", "target_actor(batch.next_obs))", "target_actor(batch.obs))", "later-choice", "of the state before"),
     ("td3", "smoothed_action(target_actor(batch.next_obs), args.policy_noise, args.noise_clip)",
      "target_actor(batch.next_obs)", "target-smoothing", "no noise"),
     ("sac_continuous", " - log_slope.sum(dim=-1)", "", "entropy-bonus", "tanh correction"),

@@ -5,7 +5,10 @@ import sys
 import pytest
 from kit import edited_copy, plainrl
 
+from benchmarks.check.experiments import WIRING
+
 BONUS = "- args.ent_coef * entropy.mean()"
+LOOP = "        while run.continues(args.num_envs * args.num_steps):"
 # Script, text, its faulty replacement, the experiment that fails, and words of the diagnosis.
 FAULTS = [
     ("sac_continuous", "if args.autotune:", "if False:", "gradient-flow", "no gradient reaches agent.log_alpha in"),
@@ -16,6 +19,25 @@ FAULTS = [
     ("ppo_snake", BONUS, "+ args.ent_coef * entropy.mean()", "entropy-sign", "flipped"),
     ("dqn", "else epsilon)", "else 1 - epsilon)", "random-actions", "chance of greed"),
     ("ddpg", " + noise_std * noise", "", "action-noise", "does not explore"),
+    ("sac_continuous", "policy_loss + temperature_loss(", "policy_loss - temperature_loss(", "alpha-tuning",
+     "expected a rise"),
+    ("sac_continuous", "agent, target_critics=target_critics,", "agent,", "resume", "not get back: target_critics."),
+    ("a2c", "    with run.training(agent, optimizer=optimizer) as envs:\n" + LOOP,
+     f"    turns = 0\n    with run.training(agent, optimizer=optimizer) as envs:\n{LOOP}\n            turns += 1"
+     "\n            agent.critic[-1].bias.data += 0.01 * turns", "resume", "not get back: turns."),
+    ("td3", "args.policy_noise, args.noise_clip)", "args.noise_clip, args.policy_noise)", "flag-arguments",
+     "smoothed_action gets args.noise_clip as `std`, expected args.policy_noise"),
+    ("vpg", "rollout.truncated, args.gamma)", "rollout.terminated, args.gamma)", "episode-ends",
+     "the `truncated` that rewards_to_go gets"),
+    ("td3", "next_action).amin(dim=0)", "next_action).amax(dim=0)", "target-values", "higher of the two"),
+    ("a2c", "with torch.no_grad():", "if True:", "advantages", "carry a gradient"),
+    ("a2c", "clip_gradient(network.parameters(), args.max_grad_norm)", "pass", "flag-effects", "--max-grad-norm"),
+    ("naf", "(1 - run.steps / args", "(1 + run.steps / args", "schedules", "expected a fall"),
+    ("vpg", "range(args.critic_updates)", "range(args.critic_updates - 1)", "update-counts", "ask for 35 updates"),
+    ("dqn", "target_network_frequency < burst", "target_network_frequency > burst", "target-copies", "copied at"),
+    ("naf", "run.steps < args.learning_starts", "run.steps > args.learning_starts", "warm-up", "not random"),
+    ("sac_continuous", "noise = ornstein_uhlenbeck(noise, args.noise_theta)", "pass", "sampling", "same action"),
+    ("dqn", "range(args.train_frequency)", "range(args.train_frequency - 1)", "gradient-flow", "turns for ever"),
 ]
 RARER_FAULTS = [
     ("td3", "actor_optimizer.zero_grad()", "critic_optimizer.zero_grad()", "fresh-gradients", "steps of agent.actor."),
@@ -26,24 +48,35 @@ RARER_FAULTS = [
     ("dqn", "else epsilon)", "else 0.0)", "random-actions", "does not explore"),
     ("dqn", "(args.start_e, args.end_e,", "(args.end_e, args.start_e,", "random-actions", "backward"),
     ("td3", "polyak_update(target_critics, agent.critics, args.tau)", "pass", "target-updates", "frozen"),
+    ("td3", "(target_actor(batch", "(agent.actor(batch", "target-updates", "target_actor is never evaluated"),
+    ("ppo_continuous", "log_prob - old_log_prob", "log_prob", "old-policy", "before the first step"),
+    ("dqn", "greedy_value(agent.q(batch.next_obs) if args.double_q else next_q, next_q)",
+     "greedy_value(next_q, agent.q(batch.next_obs))", "target-values", "swapped"),
+    ("vpg", "rewards_to_go(rollout.reward, next_values", "rewards_to_go(rollout.reward, values", "advantages", "both"),
+    ("acktr", "1 - run.steps / args.total_timesteps if", "1 if", "schedules", "nothing is annealed"),
+    ("a2c", "continues(args.num_envs * args.num_steps)", "continues(args.num_envs)", "update-counts", "step 144"),
+    ("ppo_lstm", "(log_ratio) > args.target_kl", "(log_ratio) < args.target_kl", "update-counts", "stops early"),
+    ("sac_continuous", "args.target_entropy * actions", "args.target_entropy", "alpha-tuning", "multiply"),
+    ("ddpg", "run.steps < args.learning_starts", "run.steps <= args.learning_starts", "warm-up", "too long"),
 ]
 EVERY_OTHER = "if run.steps % (2 * args.num_envs * args.num_steps)"
-GRADIENTS = ["gradient-flow", "fresh-gradients"]
-# Script, texts and their replacements, and the experiments that might take offence.
+# Script, and texts with their replacements.
 SOUND = {
-    "another network": ("dqn", {"nn.ReLU(inplace=True))": "nn.LayerNorm(layer.out_features), nn.Dropout(0.3))"},
-                        [*GRADIENTS, "target-updates", "random-actions"]),
-    "a cosine schedule": ("dqn", {"linear_schedule(args.start_e, args.end_e, progress / args.exploration_fraction)":
-                                  "args.end_e + (args.start_e - args.end_e) * (1 + np.cos(np.pi * progress)) / 2"},
-                          ["random-actions"]),
-    "an auxiliary loss": ("ppo_snake", {"loss.backward()": "loss.backward(retain_graph=True); value_loss.backward()"},
-                          [*GRADIENTS, "old-policy"]),
+    "another network": ("dqn", {"nn.ReLU(inplace=True))": "nn.LayerNorm(layer.out_features), nn.Dropout(0.3))"}),
+    "a wide network": ("sac_continuous", {"relu_mlp(inputs, hidden_sizes, 2": "relu_mlp(inputs, [256, 256, 256], 2"}),
+    "dropout in a policy": ("ppo_discrete", {"(layer, nn.Tanh())": "(layer, nn.GELU(), nn.Dropout(0.1))"}),
+    "a cosine ε": ("dqn", {"linear_schedule(args.start_e, args.end_e, progress / args.exploration_fraction)":
+                           "args.end_e + (args.start_e - args.end_e) * (1 + np.cos(np.pi * progress)) / 2"}),
+    "a cosine rate after a ramp": ("ppo_continuous", {"(1 - run.steps / args.total_timesteps)": (
+        "min(1, (run.steps + 1) / 1e4) * (1 + np.cos(np.pi * run.steps / args.total_timesteps)) / 2")}),
+    "an auxiliary loss": ("ppo_snake", {"loss.backward()": "loss.backward(retain_graph=True); value_loss.backward()"}),
+    "a penalty on Q": ("td3", {"q_loss.backward()":
+                               "(q_loss + 1e-4 * agent.critics(*batch[:2]).square().mean()).backward()"}),
     "gradient accumulation": ("a2c", {"optimizer.zero_grad()": f"{EVERY_OTHER}: optimizer.zero_grad()",
-                                      "optimizer.step()": f"{EVERY_OTHER} == 0: optimizer.step()"}, GRADIENTS),
-    "an actor's loss that also reaches the critic": ("sac_continuous", {"inputs=actor_parameters": ""}, GRADIENTS),
+                                      "optimizer.step()": f"{EVERY_OTHER} == 0: optimizer.step()"}),
+    "an actor's loss that also reaches the critic": ("sac_continuous", {"inputs=actor_parameters": ""}),
     "a Gaussian of fixed width": (
-        "ppo_continuous", {"    optimizer = ": "    agent.actor.log_std.requires_grad_(False)\n    optimizer = "},
-        ["gradient-flow", "entropy-sign"]),
+        "ppo_continuous", {"    optimizer = ": "    agent.actor.log_std.requires_grad_(False)\n    optimizer = "}),
 }
 
 
@@ -55,19 +88,20 @@ def test_a_wiring_fault_is_diagnosed(name, old, new, experiment, words):
     assert code == 1 and words in out, out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", SOUND)
 def test_a_sound_edit_raises_no_alarm(edit):
-    name, changes, experiments = SOUND[edit]
+    name, changes = SOUND[edit]
     for old, new in changes.items():
         copy = edited_copy(name, old, new, folder=str(len(old)))
         name = str(copy)
-    code, out, _ = plainrl("check", copy, "--only", *experiments)
+    code, out, _ = plainrl("check", copy, "--only", "mathematics", *(experiment.name for experiment in WIRING))
     assert code == 0 and out.startswith("ok "), out
 
 
 def test_a_missing_zero_grad_is_not_blamed_on_the_critics_target():
     code, out, _ = plainrl("check", edited_copy("ppo_discrete", "optimizer.zero_grad()", "pass"))
-    assert code == 1 and "failed: fresh gradients\n" in out and "critic's target" not in out, out
+    assert code == 1 and "failed: fresh gradients" in out and "critic's target" not in out, out
 
 
 def test_a_worker_is_watched_on_a_problem_of_its_own():

@@ -14,7 +14,7 @@ RELEASED = read(ROOT / "tests/fixtures/api_0.1.json")
 RETUNED = {
     "a2c": "gamma", "dqn": "learning_rate target_network_frequency end_e exploration_fraction batch_size",
     "ppo_continuous": "gamma gae_lambda ent_coef", "ppo_distributed": "gamma gae_lambda ent_coef",
-    "ppo_discrete": "learning_rate num_steps update_epochs num_minibatches clip_coef",
+    "naf": "temperature", "ppo_discrete": "learning_rate num_steps update_epochs num_minibatches clip_coef",
     "sac_continuous": "learning_rate gamma tau alpha learning_starts num_envs updates_per_step",
     "td3": "learning_rate gamma tau learning_starts num_envs updates_per_step",
 }

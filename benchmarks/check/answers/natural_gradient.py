@@ -44,6 +44,7 @@ def kl_from_present(f: Function) -> None:
     call.has("KL once μ = [3, 0]", after(mean, [3.0, 0]), 4.5)
     call.has("its gradient", lambda kl: torch.autograd.grad(kl(), [mean, log_std]), [[3, 0], [-9, 0]])
     call.has("KL once μ = [3, 0] and σ = [2, 1]", after(log_std, [log(2), 0]), log(2) + 10 / 8 - 0.5)
+    call.has("its gradient by log σ", lambda kl: torch.autograd.grad(kl(), log_std)[0], [1 - 10 / 4, 0])
 
 
 @answer("output, parameters, options")
@@ -118,8 +119,8 @@ def trust_region_step_size(f: Function) -> None:
 
 @answer("actor, obs, action, advantage, max_kl, args")
 def improve_policy(f: Function) -> None:
-    # Each action is taken as often as π = (1/2, 1/4, 1/4) says. The natural gradient of the logits is then the advantage
-    # less its mean, with -log π as entropy's advantage, and a KL of δ allows √(2δ / its variance) of it.
+    # Each action is taken as often as π = (1/2, 1/4, 1/4) says. The natural gradient of the logits is then the
+    # advantage less its mean, with -log π as entropy's advantage, and a KL of δ allows √(2δ / its variance) of it.
     pi, action = tensor([0.5, 0.25, 0.25]), tensor([0, 0, 1, 2])
     for advantage, ent_coef in ((tensor([1.0, 2, -4]), 0.0), (tensor([1.0, 0, 0]), 2.0)):
         actor = bare(f.sibling("CategoricalPolicy"), logits=(layer := nn.Linear(1, 3)))

@@ -18,7 +18,7 @@ POLICY = {"greedy": "obs", "sample": "obs", "log_prob_and_entropy": "obs, action
 def scrambled(call: Call) -> Call:
     """A new policy is nearly uniform, which would hide most faults."""
     for weight in call.result.eval().requires_grad_(False).parameters():
-        weight.normal_(std=0.4)
+        weight.normal_(std=weight.shape[-1] ** -0.5 if weight.dim() > 1 else 0.4)
     return call
 
 
