@@ -235,10 +235,15 @@ class Peak(Probe):
 
 
 class FarSign(Probe):
-    """The observation is centre ± spread, and naming its side pays the prize."""
+    """The observation is centre ± spread, and naming its side pays the prize.
 
-    def __init__(self, actions: str = "discrete", centre: float = 1000, spread: float = 1, prize: float = 1) -> None:
+    With `ramp`, the pay rises evenly from one bound of a Box to the other, as an actor that climbs Q needs a slope.
+    """
+
+    def __init__(self, actions: str = "discrete", centre: float = 1000, spread: float = 1, prize: float = 1,
+                 ramp: bool = False) -> None:
         super().__init__(actions)
+        self.ramp = ramp and actions == "box"
         self.sides, self.prize = np.array([[centre - spread], [centre + spread]], np.float32), prize
         self.observation_space = spaces.Box(*self.sides)
 
@@ -249,7 +254,8 @@ class FarSign(Probe):
         return self.coin()
 
     def move(self, action: Any) -> Outcome:
-        return 0, self.prize * (side(action) == self.state), True, False
+        share = (1 + action[0] * (2 * self.state - 1)) / 2 if self.ramp else side(action) == self.state
+        return 0, self.prize * float(share), True, False
 
 
 class Masked(Probe):

@@ -167,7 +167,7 @@ def trust_region(subject: Subject) -> str:
 
 
 def saved_normalizer(subject: Subject) -> str:
-    trained = subject.train(FarSign, 100, norm_obs=True)
+    trained = subject.train(FarSign, 100, {"ramp": subject.off_policy}, norm_obs=True)
     return compare("return", [sum(side(trained.action(state)) == state for state in (0, 1)) / 2], [1], 0, {
         "observation statistics are not saved with the agent, or not used in act": [0.5],
     }, "observations of 1000 ± 1 are not normalised")
@@ -175,7 +175,8 @@ def saved_normalizer(subject: Subject) -> str:
 
 def units(subject: Subject) -> str:
     for centre, spread, prize in ((0, 1000, 1e-6), (1000, 1, 1e6)):
-        trained = subject.train(FarSign, 100, {"centre": centre, "spread": spread, "prize": prize})
+        options = {"centre": centre, "spread": spread, "prize": prize, "ramp": subject.off_policy}
+        trained = subject.train(FarSign, 100, options)
         seen = [sum(side(trained.action(state)) == state for state in (0, 1)) / 2, trained.value(0) / prize]
         compare(f"return and V, in prizes of {prize:g} for observations of {centre} ± {spread},", seen, (1, 1), 0.3, {},
                 either("the update takes steps that are not normalised", "the statistics are never updated",
