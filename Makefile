@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 CAN_TRAIN := .venv/.can-train
 
-.PHONY: setup train test test-full lint docs results stamp
+.PHONY: setup unity-client train test test-full lint docs results stamp
 
 setup: $(READY)
 
@@ -18,6 +18,11 @@ $(CAN_TRAIN): requirements-train.txt | $(BIN)/pip
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "PlainRL needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
+
+# Unity's client takes only Python 3.10.1 to 3.10.12.
+unity-client:
+	test -d .venv-unity || micromamba create -q -y -p ./.venv-unity -c conda-forge python=3.10.12 pip
+	.venv-unity/bin/python -m pip install -q mlagents-envs==1.1.0
 
 # make train FLAGS="--total-timesteps 1e6". It installs none of the extras, which `make setup` does.
 train: $(CAN_TRAIN)

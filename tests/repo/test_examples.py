@@ -16,7 +16,7 @@ from kit import ROOT, read
 from benchmarks.run.local import start_script
 from examples import minigrid_wrapped, swarm
 
-EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+EXAMPLES = [Path(example.__file__) for example in (minigrid_wrapped, swarm)]  # test_simulators.py has the others
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 TINY = ["--num-steps", "4", "--total-timesteps", "320"]  # whole rollouts, of 16 environments or of 20
 

@@ -1,0 +1,75 @@
+"""Learning to Run: a skeleton with 18 muscles, in OpenSim. It needs the opensim extra, and the model's file.
+
+    python algos/ppo_distributed.py --env-id examples/learning_to_run.py:LearningToRun \
+        --env-kwargs '{"model": "gait9dof18musc.osim"}' --num-envs 2 --num-steps 256 --run-dir runs/running
+
+Kidziński et al. 2018, Learning to Run Challenge, https://arxiv.org/abs/1804.00198. This is its flat course, with no
+obstacles and no penalty on the ligaments.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import opensim
+from gymnasium import spaces
+
+STEP_SECONDS = 0.01
+FALLEN_BELOW = 0.65  # the pelvis's height, in metres
+LANDMARKS = ("head", "torso", "talus_l", "toes_l", "talus_r", "toes_r")
+
+
+class LearningToRun(gym.Env):
+    """An action excites each muscle, from 0 to 1. The reward is the metres that the pelvis moves forward."""
+
+    max_episode_steps = 1000
+
+    def __init__(self, model: str, accuracy: float = 1e-3) -> None:
+        if not Path(model).is_file():
+            raise ValueError(f"There is no model {model}. The manual's page on simulators says where to get it.")
+        opensim.Logger.removeFileSink()  # or it writes opensim.log into the working directory
+        opensim.Logger.setLevelString("error")
+        self.model, self.accuracy = opensim.Model(model), accuracy
+        controller = opensim.PrescribedController()
+        for muscle in self.model.getMuscles():
+            controller.addActuator(muscle)
+            controller.prescribeControlForActuator(muscle.getName(), opensim.Constant(0.0))
+        self.model.addController(controller)
+        self.model.initSystem()
+        functions = controller.get_ControlFunctions()
+        self.excitations = [opensim.Constant.safeDownCast(functions.get(i)) for i in range(functions.getSize())]
+        self.forward, self.height = map(self.model.getCoordinateSet().get, ("pelvis_tx", "pelvis_ty"))
+        self.action_space = spaces.Box(0, 1, (len(self.excitations),))
+        self.observation_space = spaces.Box(-np.inf, np.inf, self.reset()[0].shape)
+
+    def observe(self) -> np.ndarray:
+        """Joints, muscles and landmarks. Places are taken from the pelvis, so every stride looks the same."""
+        state, here = self.state, np.array([self.forward.getValue(self.state), 0])
+        self.model.realizeVelocity(state)
+        joints = [joint for joint in self.model.getCoordinateSet() if not joint.getLocked(state)]
+        places = [self.model.calcMassCenterPosition(state),
+                  *(self.model.getBodySet().get(name).getPositionInGround(state) for name in LANDMARKS)]
+        return np.concatenate([
+            [joint.getValue(state) for joint in joints if joint.getName() != "pelvis_tx"],
+            [joint.getSpeedValue(state) for joint in joints],
+            [muscle.getActivation(state) for muscle in self.model.getMuscles()],
+            *(place.to_numpy()[:2] - here for place in places),
+            self.model.calcMassCenterVelocity(state).to_numpy()[:2]], dtype=np.float32)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.state = self.model.initializeState()
+        self.model.equilibrateMuscles(self.state)
+        self.manager = opensim.Manager(self.model)
+        self.manager.setIntegratorAccuracy(self.accuracy)
+        self.manager.initialize(self.state)
+        return self.observe(), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        for excitation, level in zip(self.excitations, action.tolist(), strict=True):
+            excitation.setValue(level)
+        before = self.forward.getValue(self.state)
+        self.state = self.manager.integrate(self.state.getTime() + STEP_SECONDS)
+        fallen = self.height.getValue(self.state) < FALLEN_BELOW
+        return self.observe(), self.forward.getValue(self.state) - before, fallen, False, {}
