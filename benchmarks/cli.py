@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import io
 import json
+import math
 import shutil
 import signal
 import sys
@@ -68,7 +69,23 @@ def report_command(args: argparse.Namespace) -> bool:
     """Draw learning curves and tabulate final returns, over seeds."""
     require_extra("bench", "matplotlib", "scipy")
     from .report.report import report
-    report(args.folders, args.out or unlinked_folder(args.folders[0] / "report"), args.curve)
+    report(args.folders, args.out or unlinked_folder(args.folders[0] / "report"), args.curve, dict(args.score_range))
+    return True
+
+
+def tune_command(args: argparse.Namespace) -> bool:
+    """Search for hyperparameters, and confirm the best on fresh seeds. Flags after -- go to the script."""
+    require_extra("tune", "optuna", "matplotlib")
+    from .tune.tune import tune
+    return tune(find_script(args.script), args.search, args.flags, args.out.resolve(), args.trials, args.finalists,
+                args.seeds, args.workers)
+
+
+def export_command(args: argparse.Namespace) -> bool:
+    """Write a trained agent's greedy policy as an ONNX file, and check it against the agent."""
+    require_extra("export", "onnx", "onnxscript", "onnxruntime")
+    from .export.export import export
+    export(args.run, args.out, args.script and find_script(args.script), args.masks)
     return True
 
 
@@ -148,6 +165,15 @@ def json_object(text: str) -> dict[str, Any]:
     raise argparse.ArgumentTypeError(f"""must be a JSON object, such as '{{"g": 9}}', not {text}""")
 
 
+def score_range(text: str) -> tuple[str, tuple[float, float]]:
+    task, _, ends = text.rpartition("=")
+    with contextlib.suppress(ValueError):
+        low, high = map(float, ends.split(":"))
+        if task and 0 < high - low < math.inf:
+            return task, (low, high)
+    raise argparse.ArgumentTypeError(f"must be TASK=LOW:HIGH, such as Pendulum-v1=-1200:-150, not {text}")
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="plainrl", description="The harness around the PlainRL scripts.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -161,10 +187,11 @@ def make_parser() -> argparse.ArgumentParser:
 
     command(list_command)
     copy, run, report = command(copy_command), command(run_command, IMPORT_WARNING), command(report_command)
+    tune, export = command(tune_command, IMPORT_WARNING), command(export_command, IMPORT_WARNING)
     record = command(record_command, IMPORT_WARNING)
     check, smoke, regress = command(check_command), command(smoke_command), command(regress_command, IMPORT_WARNING)
     compare, speed, mutate = command(compare_command), command(speed_command), command(mutate_command)
-    for add in (copy, check):
+    for add in (copy, check, tune):
         add("script", metavar="SCRIPT", help=SCRIPT_HELP)
     run("scripts", nargs="+", metavar="SCRIPT", help=SCRIPT_HELP)
     for add in (smoke, regress, compare, speed):
@@ -178,10 +205,22 @@ def make_parser() -> argparse.ArgumentParser:
     report("folders", nargs="+", type=Path, metavar="DIR", help="searched for runs, at any depth")
     report("--out", type=Path, metavar="DIR", help="default: report/ in the first DIR")
     report("--curve", choices=["auto", "eval", "training"], default="auto", help="which return to draw")
-    record("run", type=Path, metavar="RUN", help="a run folder or a .pt file")
+    report("--score-range", type=score_range, nargs="+", action="extend", default=[], metavar="TASK=LOW:HIGH",
+           help="the returns that count as 0 and 1 across tasks (default: the task's worst and best run)")
+    tune("--search", nargs="+", action="extend", required=True, metavar="FLAG=RANGE",
+         help="LOW:HIGH, log:LOW:HIGH or A,B")
+    tune("--out", type=Path, required=True, metavar="DIR", help="where the study goes; give it again to resume")
+    tune("--trials", type=count, default=40, metavar="N", help="default: 40")
+    tune("--finalists", type=count, default=3, metavar="N", help="the best trials that are run again (default: 3)")
+    tune("--seeds", type=count, default=3, metavar="N", help="fresh seeds for each of those (default: 3)")
+    for add in (record, export):
+        add("run", type=Path, metavar="RUN", help="a run folder or a .pt file")
+        add("--script", metavar="FILE", help="your copy, if an edited one made the run")
+    export("--out", type=Path, required=True, metavar="FILE", help="the .onnx file to write")
+    export("--masks", action=argparse.BooleanOptionalAction,
+           help="whether the file takes an action_mask (default: if the run's environment gives one)")
     record("--episodes", type=count, default=25, metavar="N", help="default: 25")
     record("--out", type=Path, required=True, metavar="FILE", help="the .npz file to write")
-    record("--script", metavar="FILE", help="your copy, if an edited one made the run")
     record("--seed", type=count, default=1, help="of the first episode (default: 1)")
     record("--env-id", metavar="ID", help="default: the run's, but a file.py:function must be given again")
     record("--env-kwargs", type=json_object, metavar="JSON", help="merged with the run's")
@@ -203,7 +242,7 @@ def make_parser() -> argparse.ArgumentParser:
         add("--first-seed", type=int, default=1, metavar="N", help="default: 1")
     for add in (run, regress):
         add("--slurm", nargs="*", metavar="NAME=VALUE", help="submit to Slurm, with these submitit parameters")
-    for add in (run, smoke, regress, mutate):
+    for add in (run, tune, smoke, regress, mutate):
         add("--workers", type=count, default=core_count(), metavar="N", help="runs at once (default: one per core)")
     return parser
 
@@ -212,7 +251,7 @@ def main(words: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack γ or ±; stderr escapes them already
         sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:] if words is None else words
-    split = words.index("--") if "--" in words and words[0] == "run" else len(words)
+    split = words.index("--") if "--" in words and words[0] in ("run", "tune") else len(words)
     args = make_parser().parse_args(words[:split], argparse.Namespace(flags=words[split + 1:]))
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: sys.exit(143)))
@@ -224,7 +263,7 @@ def main(words: list[str] | None = None) -> None:
             print(f"Error: {error}", file=sys.stderr)
             sys.exit(2)
         except KeyboardInterrupt:
-            resumable = args.function in (run_command, regress_command)
+            resumable = args.function in (run_command, tune_command, regress_command)
             print("\nInterrupted." + resumable * " To continue, give the command again with the same --out.",
                   file=sys.stderr)
             sys.exit(130)

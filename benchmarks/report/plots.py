@@ -1,4 +1,4 @@
-"""Drawing learning curves."""
+"""Drawing learning curves and performance profiles."""
 
 import math
 from dataclasses import dataclass, field
@@ -54,6 +54,21 @@ def draw_panel(axes: Axes, panel: Panel, x_label: str, styles: dict[str, int]) -
         axes.legend(frameon=False, fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.18))
     else:
         axes.legend(frameon=False, fontsize=8)
+
+
+def plot_profiles(thresholds: np.ndarray, bands: dict[str, tuple[np.ndarray, ...]], file: Path) -> None:
+    """For each label, a performance profile with its lower and upper end."""
+    figure = Figure(figsize=(4.8, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for style, (label, (share, low, high)) in enumerate(bands.items()):
+        color = COLORS[style % len(COLORS)]
+        axes.step(thresholds, share, where="post", color=color, label=literal(label),
+                  marker=MARKERS[style // len(COLORS) % len(MARKERS)], markevery=10, markersize=4)
+        axes.fill_between(thresholds, low, high, step="post", color=color, alpha=0.18, linewidth=0)
+    axes.set(xlabel="Normalised score τ", ylabel="Share of runs above τ")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, fontsize=8)
+    figure.savefig(file, dpi=200)
 
 
 def plot_panels(panels: list[Panel], x_label: str, file: Path, dpi: int = 200) -> None:

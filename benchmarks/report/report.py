@@ -1,6 +1,5 @@
 """From run folders to figures and a table."""
 
-import csv
 import json
 import warnings
 from collections import defaultdict
@@ -11,10 +10,11 @@ import numpy as np
 
 from ..errors import HarnessError
 from ..run.files import cleared
+from .aggregate import Ranges, aggregate
 from .plots import Panel, plot_panels
 from .runs import SavedRun, find_runs
 from .stats import FEWEST_FOR_INTERVAL, FEWEST_TO_TRUST, binned, bootstrap_interval, interquartile_mean
-from .tables import csv_cell, figure, markdown_table, markdown_text
+from .tables import figure, markdown_table, markdown_text, write_csv
 
 # Runs that differ only in these are seeds of one experiment.
 NOT_SETTINGS = {"script", "file", "versions", "env_kwargs", "seed", "total_timesteps", "device", "num_threads",
@@ -118,20 +118,23 @@ def panel_of(task: str, labelled: dict[str, list[SavedRun]], kind: str, by_secon
     return Panel(task, y_label, curves)
 
 
-def report(roots: list[Path], out: Path, kind: str = "auto") -> None:
+def report(roots: list[Path], out: Path, kind: str = "auto", score_ranges: Ranges | None = None) -> None:
     groups = group_runs(find_runs(roots))
+    if unknown := set(score_ranges or {}) - set(groups):
+        raise HarnessError(f"--score-range names {min(unknown)}, but the tasks are: {', '.join(groups)}.")
     rows = [summarize(task, label, runs) for task, labelled in groups.items() for label, runs in labelled.items()]
     table = markdown_table([readable(row) for row in rows])
     out.mkdir(parents=True, exist_ok=True)
     cleared(out / "results.md").write_text(table + "\n", encoding="utf-8")
-    with cleared(out / "results.csv").open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows({name: csv_cell(value) for name, value in row.items()} for row in rows)
+    write_csv(out / "results.csv", rows)
     print(table)
+    finals = {task: {label: [run.final_return for run in runs if run.final_return is not None]
+                     for label, runs in labelled.items()} for task, labelled in groups.items()}
+    further = aggregate(finals, score_ranges or {}, out)
     for name, x_label in (("steps", "Environment steps"), ("seconds", "Training seconds")):
         panels = [panel_of(task, labelled, kind, name == "seconds") for task, labelled in groups.items()]
         if not any(panel.curves for panel in panels):
             raise HarnessError(f"No run has a readable curve, so {out} has the table and no figures.")
         plot_panels([panel for panel in panels if panel.curves], x_label, cleared(out / f"curves_{name}.png"))
-    print(f"\nWrote curves_steps.png, curves_seconds.png, results.md and results.csv in {out}")
+    print(f"\nWrote curves_steps.png, curves_seconds.png, {''.join(name + ', ' for name in further)}results.md and "
+          f"results.csv in {out}")

@@ -25,6 +25,30 @@ def bootstrap_interval(values: np.ndarray, statistic: Callable[..., np.ndarray])
     return result.confidence_interval.low, result.confidence_interval.high
 
 
+def stratified_interval(strata: list[np.ndarray], statistic: Callable[..., np.ndarray]) -> tuple[np.ndarray, ...]:
+    """The 95% percentile interval when each stratum's seeds are resampled apart. `statistic` reduces the last axis."""
+    if min(map(len, strata)) < FEWEST_FOR_INTERVAL:
+        return np.nan * statistic(*strata), np.nan * statistic(*strata)
+    result = stats.bootstrap(strata, lambda *samples, axis: statistic(*samples), n_resamples=2000, batch=100,
+                             vectorized=True, method="percentile", axis=-1, rng=0)
+    return result.confidence_interval.low, result.confidence_interval.high
+
+
+def pooled_iqm(*tasks: np.ndarray) -> np.ndarray:
+    return interquartile_mean(np.concatenate(tasks, axis=-1), axis=-1)
+
+
+def profile(thresholds: np.ndarray, *tasks: np.ndarray) -> np.ndarray:
+    """The share of a task's runs that score above each threshold, averaged over the tasks. [thresholds, ...]."""
+    return np.mean([np.less.outer(thresholds, scores).mean(axis=-1) for scores in tasks], axis=0)
+
+
+def improvement(*tasks: np.ndarray) -> np.ndarray:
+    """P(X > Y) for a run of each, with ties as half, averaged over the tasks. X's tasks come first, and then Y's."""
+    pairs = zip(tasks[:len(tasks) // 2], tasks[len(tasks) // 2:], strict=True)
+    return np.mean([(1 + np.sign(x[..., :, None] - y[..., None, :]).mean(axis=(-2, -1))) / 2 for x, y in pairs], axis=0)
+
+
 def binned(curve: Curve, bins: int = 50) -> Curve:
     """The mean position and value in each of some equal stretches, which smooths episode returns."""
     if len(curve[0]) <= bins:

@@ -1,8 +1,12 @@
 """Markdown tables that also read well in a terminal, and text that stays text in them."""
 
+import csv
 import html
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ..run.files import cleared
 
 
 def printable(text: str) -> str:
@@ -21,6 +25,13 @@ def csv_cell(value: object) -> object:
     if isinstance(value, str):
         return "'" + value if re.match(r"[\t\r\n]|\s*[=+\-@]", value) else value
     return "" if value != value else value
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    with cleared(path).open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows({name: csv_cell(value) for name, value in row.items()} for row in rows)
 
 
 def markdown_table(rows: Sequence[Mapping[str, object]]) -> str:

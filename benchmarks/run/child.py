@@ -5,12 +5,15 @@ import os
 import runpy
 import signal
 import socket
+import statistics
 import sys
 import threading
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
+from ..scripts import load_script
 from .files import unlinked
 
 UTF8_OUTPUT = {"PYTHONIOENCODING": "utf-8"}
@@ -45,8 +48,19 @@ def listen_for_stop(stop: Connection | None) -> None:
     threading.Thread(target=stop_when_asked, args=(stop or parent.sentinel, heard), daemon=True).start()
 
 
-def run_as_main(script: Path, arguments: list[str], log: Path, stop: Connection | None = None) -> None:
-    """What `python SCRIPT ARGUMENTS >> LOG 2>&1` does, in UTF-8."""
+def ask_judge(judge: Connection, run: Any) -> bool:
+    """A callback that sends the evaluation's number, the share of the budget and the score, and obeys the answer."""
+    try:
+        judge.send((run.steps // (run.args.eval_every or 1), run.steps / run.args.total_timesteps,
+                    statistics.fmean(run.eval_returns)))
+        return judge.recv()
+    except (EOFError, OSError):  # the harness has gone, and the request to stop is on its way
+        return True
+
+
+def run_as_main(script: Path, arguments: list[str], log: Path, stop: Connection | None = None,
+                judge: Connection | None = None) -> None:
+    """What `python SCRIPT ARGUMENTS >> LOG 2>&1` does, in UTF-8. A `judge` may stop it at an evaluation."""
     listen_for_stop(stop)
     with unlinked(log).open("ab") as file:
         os.dup2(file.fileno(), 1)
@@ -55,4 +69,9 @@ def run_as_main(script: Path, arguments: list[str], log: Path, stop: Connection 
     sys.stdout = sys.stderr = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
     sys.argv = [str(script), *arguments]
     sys.path.insert(0, str(script.parent))
-    runpy.run_path(str(script), run_name="__main__")
+    if judge is None:
+        runpy.run_path(str(script), run_name="__main__")
+    else:
+        module: Any = load_script(script)
+        module.train = partial(module.train, callback=partial(ask_judge, judge))
+        module.main()

@@ -96,7 +96,7 @@ class Job:
         return " ".join(lines[:3] if "╭" in text and text.rstrip().endswith("╯") else lines[-1:]) or "no output"
 
 
-def parse_grid(entries: list[str]) -> dict[str, list[str]]:
+def parse_grid(entries: list[str], option: str = "--grid") -> dict[str, list[str]]:
     """`gamma=0.9,0.99` to {"gamma": ["0.9", "0.99"]}. Commas inside a JSON object do not divide values."""
     grid: dict[str, list[str]] = {}
     for entry in entries:
@@ -107,7 +107,7 @@ def parse_grid(entries: list[str]) -> dict[str, list[str]]:
             values[-1:] = [f"{values[-1]},{piece}"] if inside else [values[-1], piece]
         values = [value.strip() for value in values[1:]]
         if not name or not all(values):
-            raise HarnessError(f"--grid takes FLAG=VALUE,VALUE,... such as gamma=0.9,0.99, not {entry}.")
+            raise HarnessError(f"{option} takes FLAG=VALUE,VALUE,... such as gamma=0.9,0.99, not {entry}.")
         grid.setdefault(name.lstrip("-").replace("_", "-"), []).extend(values)
     return grid
 

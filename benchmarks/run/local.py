@@ -27,12 +27,12 @@ def process_context() -> Any:
     return context
 
 
-def start_script(script: Path, arguments: list[str], log: Path) -> Any:
+def start_script(script: Path, arguments: list[str], log: Path, judge: Any = None) -> Any:
     """The process has an `ask_to_stop()`, which lets the run save on every system, as `terminate()` does not."""
     context = process_context()
     far_end, near_end = context.Pipe(duplex=False)
     with far_end:
-        process = context.Process(target=run_as_main, args=(script, arguments, log, far_end))
+        process = context.Process(target=run_as_main, args=(script, arguments, log, far_end, judge))
         process.start()
     process.ask_to_stop = near_end.close
     return process

@@ -59,10 +59,10 @@ def losses_in(script):
 
 
 def test_every_flag_named_exists(copies):
-    commands = "run", "report", "record", "check", "regress", "compare", "speed"
+    commands = "run", "report", "record", "check", "regress", "compare", "speed", "mutate", "tune", "export"
     helps = [plainrl(command, "--help").out for command in commands] + [torchrun_parser().format_help()]
     known = flags_in(" ".join(helps)).union(*(flags_of(copies(path.stem)) for path in all_scripts()))
-    assert flags_in(" ".join(page.read_text() for page in PAGES)) - known == {"--logdir"}
+    assert flags_in(" ".join(page.read_text() for page in PAGES)) - known == {"--logdir", "--no-deps", "--strip-components"}
 
 
 @pytest.mark.usefixtures("undrawn")
