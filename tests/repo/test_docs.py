@@ -62,7 +62,8 @@ def test_every_flag_named_exists(copies):
     commands = "run", "report", "record", "check", "regress", "compare", "speed", "mutate", "tune", "export"
     helps = [plainrl(command, "--help").out for command in commands] + [torchrun_parser().format_help()]
     known = flags_in(" ".join(helps)).union(*(flags_of(copies(path.stem)) for path in all_scripts()))
-    assert flags_in(" ".join(page.read_text() for page in PAGES)) - known == {"--logdir", "--no-deps", "--strip-components"}
+    of_other_tools = {"--logdir", "--no-deps", "--strip-components"}
+    assert flags_in(" ".join(page.read_text() for page in PAGES)) - known == of_other_tools
 
 
 @pytest.mark.usefixtures("undrawn")
