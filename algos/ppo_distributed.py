@@ -22,8 +22,8 @@ Beyond the papers: advantages, observations and rewards are normalised by the st
 gradients are clipped, and the learning rate falls linearly. Every rank finishes its rollout; DD-PPO cuts stragglers
 short. The policy acts in [-1, 1], which is mapped onto the environment's bounds.
 
-    python ppo_distributed.py --env-id Hopper-v5 --gamma 0.99 --run-dir runs/one
-    torchrun --standalone --nproc-per-node 4 ppo_distributed.py --env-id Hopper-v5 --gamma 0.99 --run-dir runs/four
+    python ppo_distributed.py --env-id Hopper-v5 --run-dir runs/one
+    torchrun --standalone --nproc-per-node 4 ppo_distributed.py --env-id Hopper-v5 --run-dir runs/four
 """
 
 import math
