@@ -148,26 +148,6 @@ class Critic(nn.Module):
         return self.layers(torch.cat([obs, action], dim=-1)).squeeze(-1)
 
 
-class Normalizer(nn.Module):
-    """Standardises by the mean and variance of all that `update` has seen. Until then it changes nothing."""
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.count = nn.Buffer(torch.tensor(0))
-        self.mean, self.var = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
-
-    def update(self, x: Tensor) -> None:
-        """Chan's rule for the moments of two samples joined. x is [batch, size]."""
-        self.count.add_(len(x))
-        share, shift = len(x) / self.count, x.mean(dim=0) - self.mean
-        self.mean.add_(share * shift)
-        self.var.copy_(self.var.lerp(x.var(dim=0, correction=0), share) + share * (1 - share) * shift.square())
-
-    def forward(self, x: Tensor) -> Tensor:
-        standardized = ((x - self.mean) / (self.var + 1e-8).sqrt()).clamp(-10, 10)
-        return torch.where(self.count > 0, standardized, x)  # an `if` would wait for a GPU
-
-
 class ReplayBuffer:
     """The latest `capacity` transitions, in one array for each field of Transitions."""
 
@@ -1136,6 +1116,32 @@ def start_envs(run: Run) -> Envs:
 
 
 # ── Running statistics, which free the learning from the environment's units
+def allow_absence(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """A checkpoint that is older than a module leaves it as it is."""
+    state.update(module.state_dict(prefix=prefix) | state)
+
+
+class Normalizer(nn.Module):
+    """Standardises by the mean and variance of all that `update` has seen. Until then it changes nothing."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.count = nn.Buffer(torch.tensor(0))
+        self.mean, self.var = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
+        self.register_load_state_dict_pre_hook(allow_absence)
+
+    def update(self, x: Tensor) -> None:
+        """Chan's rule for the moments of two samples joined. x is [batch, size]."""
+        self.count.add_(len(x))
+        share, shift = len(x) / self.count, x.mean(dim=0) - self.mean
+        self.mean.add_(share * shift)
+        self.var.copy_(self.var.lerp(x.var(dim=0, correction=0), share) + share * (1 - share) * shift.square())
+
+    def forward(self, x: Tensor) -> Tensor:
+        standardized = ((x - self.mean) / (self.var + 1e-8).sqrt()).clamp(-10, 10)
+        return torch.where(self.count > 0, standardized, x)
+
+
 class RewardScaler(nn.Module):
     """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
 

@@ -225,26 +225,6 @@ def make_policy(inputs: int, hidden_sizes: Sequence[int], action_space: gym.Spac
     return GaussianPolicy(inputs, hidden_sizes, spaces.flatdim(action_space), initial_std)
 
 
-class Normalizer(nn.Module):
-    """Standardises by the mean and variance of all that `update` has seen. Until then it changes nothing."""
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.count = nn.Buffer(torch.tensor(0))
-        self.mean, self.var = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
-
-    def update(self, x: Tensor) -> None:
-        """Chan's rule for the moments of two samples joined. x is [batch, size]."""
-        self.count.add_(len(x))
-        share, shift = len(x) / self.count, x.mean(dim=0) - self.mean
-        self.mean.add_(share * shift)
-        self.var.copy_(self.var.lerp(x.var(dim=0, correction=0), share) + share * (1 - share) * shift.square())
-
-    def forward(self, x: Tensor) -> Tensor:
-        standardized = ((x - self.mean) / (self.var + 1e-8).sqrt()).clamp(-10, 10)
-        return torch.where(self.count > 0, standardized, x)  # an `if` would wait for a GPU
-
-
 class Agent(nn.Module):
     """All the agents. A joint action has each one's in a row: from -1 to 1 for a Box, an index for a Discrete."""
 
@@ -1139,6 +1119,32 @@ class Run(contextlib.ExitStack):
 
 
 # ── Running statistics, which free the learning from the environment's units
+def allow_absence(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """A checkpoint that is older than a module leaves it as it is."""
+    state.update(module.state_dict(prefix=prefix) | state)
+
+
+class Normalizer(nn.Module):
+    """Standardises by the mean and variance of all that `update` has seen. Until then it changes nothing."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.count = nn.Buffer(torch.tensor(0))
+        self.mean, self.var = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
+        self.register_load_state_dict_pre_hook(allow_absence)
+
+    def update(self, x: Tensor) -> None:
+        """Chan's rule for the moments of two samples joined. x is [batch, size]."""
+        self.count.add_(len(x))
+        share, shift = len(x) / self.count, x.mean(dim=0) - self.mean
+        self.mean.add_(share * shift)
+        self.var.copy_(self.var.lerp(x.var(dim=0, correction=0), share) + share * (1 - share) * shift.square())
+
+    def forward(self, x: Tensor) -> Tensor:
+        standardized = ((x - self.mean) / (self.var + 1e-8).sqrt()).clamp(-10, 10)
+        return torch.where(self.count > 0, standardized, x)
+
+
 class RewardScaler(nn.Module):
     """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
 

@@ -116,7 +116,7 @@ def test_a_history_never_crosses_an_episode_start(script):
 
 def test_no_curiosity_is_plain_a2c(copies):
     plain = copies("a2c")
-    same = {name: plain.defaults[name] for name in ("learning_rate", "gamma", "gae_lambda", "ent_coef")}
+    same = {name: plain.defaults[name] for name in ("learning_rate", "gamma", "gae_lambda", "ent_coef", "rmsprop_eps")}
     plain.tiny_run(run_dir="plain")
     copies("a2c_icm").tiny_run(curiosity_coef=0.0, final_ent_coef=same["ent_coef"], **same)
     assert torch.equal(weights("plain"), weights())

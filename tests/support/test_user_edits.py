@@ -46,7 +46,7 @@ def run_with(script, part, **flags):
 def test_a_numpy_schedule_resumes(script):
     mine = edited(script, "(1 - run.steps / args.total_timesteps)", "np.cos(run.steps / args.total_timesteps)")
     mine.train(mine.Args(**script.flags()))
-    assert checkpoint()["optimizer"]["param_groups"][0]["lr"] == pytest.approx(5e-3 * np.cos(48 / 64))
+    assert checkpoint()["optimizer"]["param_groups"][0]["lr"] == pytest.approx(2e-3 * np.cos(48 / 64))
     assert mine.train(mine.Args(resume="run", total_timesteps=96))["steps"] == 96
 
 
