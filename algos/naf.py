@@ -92,7 +92,7 @@ class Hyperparameters:
     """γ, the discount."""
     tau: Fraction = 0.02
     """τ, how far the target network moves in each update."""
-    temperature: PositiveFloat = 0.01
+    temperature: PositiveFloat = 0.02
     """c, in scaled reward: exploring gives up about c/2 of Q for each action dimension."""
     batch_size: PositiveInt = 128
     """Transitions in each update."""
