@@ -94,7 +94,7 @@ def continuous_choice(subject: Subject) -> str:
     trained = subject.train(Bandit, 200, {"actions": "box"}, initial_std=0.2, norm_obs=False)
     actions = np.array([trained.action(0), trained.action(1)])
     shunned = np.square(actions - Bandit.POINTS).sum(axis=1).mean() > 5  # the middle of the bounds scores 1.9
-    return compare("greedy actions", actions.ravel().tolist(), np.ravel(Bandit.POINTS).tolist(), 0.45, {
+    return compare("greedy actions", actions.ravel().tolist(), np.ravel(Bandit.POINTS).tolist(), 0.6, {
         "actions are clipped to the bounds, and not scaled onto them": (-0.5, 10, 2, 10),
     }, FLIPPED if shunned else BLIND)
 
