@@ -172,7 +172,7 @@ class Agent(nn.Module):
 
     def mean_and_factor(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         """μ(s) as [batch, actions], and L(s) as [batch, actions, actions]."""
-        outputs = self.advantage(obs).view(len(obs), 1 + self.actions, self.actions)
+        outputs = self.advantage(obs).view(-1, 1 + self.actions, self.actions)
         return outputs[:, 0].tanh(), cholesky_factor(outputs[:, 1:])
 
     def explore(self, obs: Tensor) -> Tensor:

@@ -99,4 +99,4 @@ def test_the_example_environment_trains(copies):
 def test_the_python_example_runs():
     names = {}
     exec(blocks(ROOT / "docs/reference.md", "python")[0], names)
-    assert 29_000 < names["result"]["steps"] <= 30_000
+    assert names["result"]["steps"] == 14 * 2048  # the whole rollouts in 30,000
