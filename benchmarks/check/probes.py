@@ -65,7 +65,9 @@ def time_limits(subject: Subject) -> str:
     p = 0.5 if subject.flags.get("lstm_size") else 1.0
     # Convolutions need targets of about 1 and small steps, or their noise hides the slow climb to 10.
     gently: dict[str, Any] = {"reward_clip": 10.0, "learning_rate": 5e-4, "num_steps": 2, "num_envs": 16}
-    updates, wishes = (500, gently) if subject.pixels else (250, {})
+    # Scaled, these rewards would double the climb, which a critic under LayerNorm makes slowly.
+    unscaled: dict[str, Any] = {"norm_reward": False} if subject.off_policy else {}
+    updates, wishes = (500, gently) if subject.pixels else (250, unscaled)
     trained = subject.train(Absorb, updates, {"truncation_probability": p}, **wishes)
     merged, restarted = 1 / (0.1 + 0.9 * p), 10 - 4.5 * p
     return compare("V", [trained.value(0), trained.value(1)], (9, 10), 0.6, {
@@ -161,7 +163,7 @@ def trust_region(subject: Subject) -> str:
                             update_epochs=300, vf_coef=0.0, norm_obs=False)
     share = np.mean([trained.action(0, greedy=False) for _ in range(3000)])
     finding = f"the better arm has probability {share:.2f} after one update, expected about {limit:.2f} or less"
-    if share > limit + 0.05:  # for sampling, and Adam's momentum
+    if share > limit + (0.12 if subject.pixels else 0.05):  # for sampling, and Adam's momentum in many weights
         raise Diagnosis(f"{finding}: {fault}")
     return finding
 

@@ -22,8 +22,8 @@ from .diagnosis import Diagnosis
 from .probe_envs import Arms, Probe
 
 # These make a script a plain learner with γ = 0.9.
-PLAIN = {"gamma": 0.9, "ent_coef": 0.0, "final_ent_coef": 0.0, "curiosity_coef": 0.0, "alpha": 1e-6, "autotune": False,
-         "critic_weight_decay": 0.0, "device": "cpu"}
+PLAIN = {"gamma": 0.9, "ent_coef": 0.0, "final_ent_coef": 0.0, "curiosity_coef": 0.0, "alpha": 1e-12,
+         "autotune": False, "critic_weight_decay": 0.0, "device": "cpu"}
 PIXELS = {"learning_rate": 2e-3, "norm_obs": False}
 TEAM_ENVS = f"{__package__}.team_envs"  # by name, as it needs an extra
 

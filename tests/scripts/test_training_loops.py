@@ -30,7 +30,7 @@ def test_chain_values_for_other_lambdas_and_one_step_rollouts(script, flags):
 @pytest.mark.slow
 @only("dqn", "sac_continuous")
 def test_a_buffer_that_wraps_keeps_the_last_observation_of_each_episode(script):
-    trained = Subject(script.path, Path()).train(Absorb, 200, buffer_size=50)
+    trained = Subject(script.path, Path()).train(Absorb, 200, buffer_size=50, norm_reward=False)
     assert [trained.value(0), trained.value(1)] == pytest.approx([9, 10], abs=0.5)
 
 
