@@ -37,7 +37,7 @@ def normalized(finals: Finals, given: Ranges) -> tuple[dict[str, list[np.ndarray
                     for name, (low, high) in ranges.items()] for i, label in enumerate(labels)}, ranges
 
 
-def estimate(statistic: Callable[..., np.ndarray], strata: list[np.ndarray]) -> tuple[Any, Any, Any]:
+def estimate(statistic: Callable[..., np.ndarray], strata: list[np.ndarray]) -> tuple[Any, ...]:
     return statistic(*strata), *stratified_interval(strata, statistic)
 
 
