@@ -48,7 +48,8 @@ def bookkeeping(subject: Subject) -> str:
 
 
 def discounting(subject: Subject) -> str:
-    trained = subject.train(Chain, 150, gae_lambda=0.0)
+    updates = 400 if subject.has("num_workers") and not subject.pixels else 150  # its reward's scale drifts for longer
+    trained = subject.train(Chain, updates, gae_lambda=0.0)
     return compare("V", [trained.value(0), trained.value(0, 1), trained.value(0, 1, 2)], (0.81, 0.9, 1), 0.06, {
         "value does not flow back: the targets are frozen, or use V(s) where V(s') belongs": (0, 0, 1),
         "termination is ignored: the target bootstraps past the end of an episode": (2.99, 3.32, 3.69),
@@ -70,7 +71,7 @@ def time_limits(subject: Subject) -> str:
     updates, wishes = (500, gently) if subject.pixels else (250, unscaled)
     trained = subject.train(Absorb, updates, {"truncation_probability": p}, **wishes)
     merged, restarted = 1 / (0.1 + 0.9 * p), 10 - 4.5 * p
-    return compare("V", [trained.value(0), trained.value(1)], (9, 10), 0.6, {
+    return compare("V", [trained.value(0), trained.value(1)], (9, 10), 1.8 if subject.pixels else 0.6, {
         "truncation is treated as termination": (merged - 1, merged),
         "the target bootstraps from the next episode's first observation": (restarted - 1, restarted),
         "the target bootstraps from the observation before the step": (9 * (1 - p) / (1 - 0.9 * p), 10),

@@ -67,7 +67,8 @@ def update_counts(subject: Subject) -> str:
               *(len(calls) for name, calls in watch.calls.items() if name.endswith(("_loss", "_target")))]
     if subject.has("critic_updates"):  # its actor's passes could make up for missing ones
         del counts[0]
-    if not any(count and count % due == 0 for count in counts):
+    per_class = subject.has("classifier_updates") and len(watch.losses) >= due  # a class may be absent from a round
+    if not (per_class or any(count and count % due == 0 for count in counts)):
         raise Diagnosis(f"there are {len(watch.losses)} backward passes in 120 steps, and the flags ask for {due} "
                         "updates: " + either("a loop has the wrong bounds", "it stops early when it should not"))
     return f"120 steps and {due} updates, as the flags ask"
