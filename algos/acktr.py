@@ -287,10 +287,13 @@ class Agent(nn.Module):
         return [choice + int(space.start) for choice in action.tolist()]
 
     @torch.inference_mode()
+    def act_on_many(self, observations: Sequence[Any], greedy: bool = True) -> Any:
+        x = self.trunk(self.normalizer(as_input(self, *observations)))
+        return self.env_actions(self.actor.greedy(x) if greedy else self.actor.sample(x))
+
     def act(self, obs: Any, greedy: bool = True) -> Any:
         """One observation as the environment gives it, to one action as the environment takes it."""
-        x = self.trunk(self.normalizer(as_input(self, obs)))
-        return self.env_actions(self.actor.greedy(x) if greedy else self.actor.sample(x))[0]
+        return self.act_on_many([obs], greedy)[0]
 
     @torch.inference_mode()
     def value(self, obs: Any) -> float:
@@ -444,7 +447,8 @@ def plain(value: Any, name: str, as_json: bool = False) -> Any:
 # ── Flags
 LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "stop_return": math.inf}
 FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
-              "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data")  # may change on --resume
+              "eval_envs", "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data",
+              "compile")  # may change on --resume
 
 
 @dataclass(kw_only=True)
@@ -463,6 +467,8 @@ class Args(Hyperparameters):
     """Steps between evaluations; 0 evaluates only at the end."""
     eval_episodes: NonNegativeInt = 20
     """Episodes in an evaluation; 0 never evaluates, and opens no environment for it."""
+    eval_envs: NonNegativeInt = 0
+    """Episodes that an evaluation plays side by side; 0 means up to 20, or one if --num-envs is 1."""
     eval_greedy: bool = True
     """Take the best action in evaluation and --play, and not a sampled one."""
     checkpoint_every: NonNegativeFloat = 60.0
@@ -523,8 +529,8 @@ def same_environment(old: str, new: str) -> bool:
 
 def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
     """A checkpoint's settings, under the flags that the user gave. It has no say in what is written, or where."""
-    saved = Args.former | {name: value for name, value in checkpoint["args"].items()
-                           if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
+    saved = {name: value for name, value in ({"eval_envs": 1} | Args.former | checkpoint["args"]).items()
+             if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
     old_id, new_id = saved.get("env_id", ""), (saved | given).get("env_id", "")
     if "env_kwargs" in given and same_environment(old_id, new_id):
         given["env_kwargs"] = saved["env_kwargs"] | given["env_kwargs"]
@@ -650,11 +656,11 @@ def flatten_observations(space: Any, batch: Sequence[Any]) -> np.ndarray:
     return np.array([spaces.flatten(space, row.reshape(space.shape)) for row in rows.astype(int)], np.float32)
 
 
-def as_input(agent: Agent, obs: Any) -> Tensor:
-    """One observation, as the environment gives it, to [1, features] on the agent's device."""
-    row = flatten_observations(agent.observation_space, [obs])
-    require(np.isfinite(row).all(), "The observation is not finite.")
-    return torch.from_numpy(row).to(next(agent.parameters()).device)
+def as_input(agent: Agent, *observations: Any) -> Tensor:
+    """Observations, as the environment gives them, to [batch, features] on the agent's device."""
+    rows = flatten_observations(agent.observation_space, observations)
+    require(np.isfinite(rows).all(), "The observation is not finite.")
+    return torch.from_numpy(rows).to(next(agent.parameters()).device)
 
 
 def scale_to_bounds(space: spaces.Box, action: Tensor) -> np.ndarray:
@@ -845,28 +851,53 @@ def set_random_states(states: dict[str, Any], device: torch.device) -> None:
 
 
 # ── Evaluation and playback
-def episode_policy(agent: Agent, env: gym.Env, greedy: bool = True) -> Callable[[Any, dict[str, Any]], Any]:
-    return lambda obs, info: agent.act(obs, greedy)
+def batch_policy(agent: Agent, envs: Sequence[gym.Env], greedy: bool = True) -> Callable[[Any, Any], Any]:
+    """From each environment's observation and info, to each one's action."""
+    return lambda observations, infos: agent.act_on_many(observations, greedy)
+
+
+def play_side_by_side(agent: Agent, args: Args, envs: list[Any], seeds: Sequence[int], at_step: int,
+                      on_step: Callable[..., Any], first: int) -> Iterator[tuple[float, dict[str, Any]]]:
+    """Plays an episode for each seed to its end, so that short ones count no more than long ones."""
+    env, totals, playing = envs[0], dict.fromkeys(range(len(seeds)), 0.0), list(range(len(seeds)))
+    limit = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
+    policy = batch_policy(agent, envs[:len(seeds)], args.eval_greedy)
+    obs, infos = map(list, zip(*map(reset_with_seed, envs, seeds), strict=True))
+    for _ in range(limit if isinstance(limit, int) and limit > 0 else 10_000):
+        rows = [i if i in playing else playing[0] for i in totals]  # an agent's memory needs a batch of one size
+        seen = [obs[i] for i in rows]
+        require_finite("evaluation's observation", flatten_observations(env.observation_space, seen), at_step)
+        actions = policy(seen, [infos[i] for i in rows])
+        if not isinstance(env.action_space, spaces.Discrete):
+            require_finite("evaluation's action", flatten_observations(env.action_space, actions), at_step)
+        for i in playing.copy():
+            obs[i], reward, terminated, truncated, infos[i] = checked_step(*envs[i].step(actions[i]))
+            totals[i] += reward
+            if terminated or truncated:
+                playing.remove(i)
+        on_step(env, first)
+        if not playing:
+            break
+    else:
+        warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
+    return zip(totals.values(), infos, strict=True)
 
 
 def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step: int,
                   on_step: Callable[..., Any]) -> Iterator[tuple[float, dict[str, Any]]]:
     """Each one's return, and its last step's info."""
-    limit = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
-    for episode, seed in enumerate(seeds):
-        policy, (obs, info), total = episode_policy(agent, env, args.eval_greedy), reset_with_seed(env, seed), 0.0
-        for _ in range(limit if isinstance(limit, int) and limit > 0 else 10_000):
-            require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
-            action = policy(obs, info)
-            require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
-            obs, reward, terminated, truncated, info = checked_step(*env.step(action))
-            total += reward
-            on_step(env, episode)
-            if terminated or truncated:
-                break
-        else:
-            warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
-        yield total, info
+    envs, forget = [env], getattr(agent, "reset", lambda: None)
+    width = min(len(seeds), args.eval_envs or (1 if vars(args).get("num_envs") == 1 else 20))
+    with contextlib.suppress(Exception):  # a simulator may open only so many times
+        while len(envs) < width and (other := make_env(args)).unwrapped is not env.unwrapped:
+            envs.append(other)
+    try:
+        for first in range(0, len(seeds), len(envs)):
+            forget()
+            yield from play_side_by_side(agent, args, envs, seeds[first:first + len(envs)], at_step, on_step, first)
+    finally:
+        forget()
+        close_envs(envs, keep=1)
 
 
 def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[..., Any] = lambda *_: None,
@@ -915,6 +946,8 @@ def record_video(agent: Agent, args: Args, file: Path) -> tuple[list[float], dic
 
 def play(args: Args, path: str) -> None:
     agent, args.eval_episodes = load_agent(path).to(choose_device(args)), args.eval_episodes or Args.eval_episodes
+    if args.video or args.render:
+        vars(args).update(eval_envs=1)
     if args.video:
         returns, metrics = record_video(agent, args, Path(args.video))
     if args.render or not args.video:

@@ -449,7 +449,8 @@ def plain(value: Any, name: str, as_json: bool = False) -> Any:
 # ── Flags
 LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "stop_return": math.inf}
 FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
-              "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data")  # may change on --resume
+              "eval_envs", "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data",
+              "compile")  # may change on --resume
 
 
 @dataclass(kw_only=True)
@@ -486,6 +487,7 @@ class Args(Hyperparameters):
     cleanup = cast(Any, None)  # see closing_its_run
     env_kwargs: ClassVar[dict[str, Any]] = {}  # the run support reads these five, which have no meaning for a table
     eval_episodes: ClassVar[int] = 1
+    eval_envs: ClassVar[int] = 1
     eval_greedy: ClassVar[bool] = True
     render: ClassVar[bool] = False
     video: ClassVar[None] = None
@@ -540,8 +542,8 @@ def same_environment(old: str, new: str) -> bool:
 
 def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
     """A checkpoint's settings, under the flags that the user gave. It has no say in what is written, or where."""
-    saved = Args.former | {name: value for name, value in checkpoint["args"].items()
-                           if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
+    saved = {name: value for name, value in ({"eval_envs": 1} | Args.former | checkpoint["args"]).items()
+             if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
     old_id, new_id = saved.get("env_id", ""), (saved | given).get("env_id", "")
     if "env_kwargs" in given and same_environment(old_id, new_id):
         given["env_kwargs"] = saved["env_kwargs"] | given["env_kwargs"]
@@ -651,11 +653,11 @@ def flatten_observations(space: Any, batch: Sequence[Any]) -> np.ndarray:
     return np.array([spaces.flatten(space, row.reshape(space.shape)) for row in rows.astype(int)], np.float32)
 
 
-def as_input(agent: Agent, obs: Any) -> Tensor:
-    """One observation, as the environment gives it, to [1, features] on the agent's device."""
-    row = flatten_observations(agent.observation_space, [obs])
-    require(np.isfinite(row).all(), "The observation is not finite.")
-    return torch.from_numpy(row).to(next(agent.parameters()).device)
+def as_input(agent: Agent, *observations: Any) -> Tensor:
+    """Observations, as the environment gives them, to [batch, features] on the agent's device."""
+    rows = flatten_observations(agent.observation_space, observations)
+    require(np.isfinite(rows).all(), "The observation is not finite.")
+    return torch.from_numpy(rows).to(next(agent.parameters()).device)
 
 
 # ── Environments

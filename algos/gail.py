@@ -28,6 +28,7 @@ pulls the slope toward 0, not 1, and the absorbing state's reward is counted, no
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Annotated, Any, NamedTuple
 
@@ -149,10 +150,10 @@ class Hyperparameters:
     penalty_coef: NonNegativeFloat = 0.1
     """The weight of the gradient penalty."""
     demos: str | None = None
-    """An .npz file of demonstrations, or a local Minari data set. By default, a CartPole controller makes some."""
+    """An .npz file of demonstrations, or a local Minari data set. Pendulum and CartPole have their own."""
 
-    env_id: str = "CartPole-v1"
-    """A registered id, module:Id, file.py:EnvClass or file.py:function."""
+    env_id: str = "Pendulum-v1"
+    """A registered id, module:Id, file.py:EnvClass or file.py:function. With --demos, the default is CartPole-v1."""
     total_timesteps: PositiveInt = 150_000
     """The budget of environment steps, summed over the environments."""
 
@@ -317,10 +318,13 @@ class Agent(nn.Module):
         return [choice + int(space.start) for choice in action.tolist()]
 
     @torch.inference_mode()
+    def act_on_many(self, observations: Sequence[Any], greedy: bool = True) -> Any:
+        x = self.normalizer(as_input(self, *observations))
+        return self.env_actions(self.actor.greedy(x) if greedy else self.actor.sample(x))
+
     def act(self, obs: Any, greedy: bool = True) -> Any:
         """One observation as the environment gives it, to one action as the environment takes it."""
-        x = self.normalizer(as_input(self, obs))
-        return self.env_actions(self.actor.greedy(x) if greedy else self.actor.sample(x))[0]
+        return self.act_on_many([obs], greedy)[0]
 
     @torch.inference_mode()
     def value(self, obs: Any) -> float:
@@ -350,9 +354,25 @@ def minibatches(tensors: Sequence[Tensor], epochs: int, count: int) -> Iterator[
         yield from zip(*(tensor[order].tensor_split(count) for tensor in rows), strict=True)
 
 
-def ppo_update(agent: Agent, optimizer: torch.optim.Optimizer, rollout: Transitions,
-               args: Hyperparameters) -> dict[str, Tensor]:
-    """The update of ppo_continuous.py, on a rollout whose rewards are the learned ones."""
+def ppo_step(agent: Agent, optimizer: torch.optim.Optimizer, args: Hyperparameters, obs: Tensor, action: Tensor,
+             old_log_prob: Tensor, advantage: Tensor, target: Tensor) -> dict[str, Tensor]:
+    """The gradient step of ppo_continuous.py, on one minibatch."""
+    log_prob, entropy = agent.actor.log_prob_and_entropy(obs, action)
+    log_ratio = log_prob - old_log_prob
+    policy_loss = clipped_surrogate_loss(log_ratio, advantage, args.clip_coef)
+    value_loss = nn.functional.mse_loss(agent.state_values(obs), target)
+    optimizer.zero_grad()
+    (policy_loss + value_loss - args.ent_coef * entropy.mean()).backward()
+    for network in (agent.actor, agent.critic):  # apart, or large rewards would shrink the actor's share
+        clip_gradient(network.parameters(), args.max_grad_norm)
+    optimizer.step()
+    return {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy.mean(),
+            "approx_kl": approximate_kl(log_ratio)}
+
+
+def ppo_update(agent: Agent, optimizer: torch.optim.Optimizer, rollout: Transitions, args: Hyperparameters,
+               step: Callable[..., dict[str, Tensor]] | None = None) -> dict[str, Tensor]:
+    """The update of ppo_continuous.py, on a rollout whose rewards are the learned ones. `step` may be compiled."""
     agent.reward_scaler.update(rollout)
     states, next_states = agent.normalizer(rollout.obs), agent.normalizer(rollout.next_obs)
     with torch.no_grad():
@@ -361,18 +381,9 @@ def ppo_update(agent: Agent, optimizer: torch.optim.Optimizer, rollout: Transiti
         advantages = generalized_advantages(rollout.reward / agent.reward_scaler.scale(), values, next_values,
                                             rollout.terminated, rollout.truncated, args.gamma, args.gae_lambda)
     batch = states, rollout.action, old_log_probs, standardize(advantages), advantages + values
-    for obs, action, old_log_prob, advantage, target in minibatches(batch, args.update_epochs, args.num_minibatches):
-        log_prob, entropy = agent.actor.log_prob_and_entropy(obs, action)
-        log_ratio = log_prob - old_log_prob
-        policy_loss = clipped_surrogate_loss(log_ratio, advantage, args.clip_coef)
-        value_loss = nn.functional.mse_loss(agent.state_values(obs), target)
-        optimizer.zero_grad()
-        (policy_loss + value_loss - args.ent_coef * entropy.mean()).backward()
-        for network in (agent.actor, agent.critic):  # apart, or large rewards would shrink the actor's share
-            clip_gradient(network.parameters(), args.max_grad_norm)
-        optimizer.step()
-    return {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy.mean(),
-            "approx_kl": approximate_kl(log_ratio)}
+    for minibatch in minibatches(batch, args.update_epochs, args.num_minibatches):
+        losses = step(*minibatch) if step else ppo_step(agent, optimizer, args, *minibatch)
+    return losses
 
 
 def train(args: "Args", env: Callable | None = None, callback: Callable | None = None) -> dict[str, Any]:
@@ -383,6 +394,7 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
     agent = Agent(args, run.observation_space, run.action_space).to(run.device)
     optimizer = torch.optim.Adam([*agent.actor.parameters(), *agent.critic.parameters()], eps=1e-5, fused=True)
     discriminator_optimizer = torch.optim.Adam(agent.discriminator.parameters(), fused=True)
+    step = compilable(run, optimizer)(partial(ppo_step, agent, optimizer, args))
 
     with run.training(agent, optimizer=optimizer, discriminator_optimizer=discriminator_optimizer, buffer=buffer,
                       demos=demos) as envs:
@@ -411,7 +423,7 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
                 rewards = with_absorbing_state(logits, rollout.terminated, demos.terminated, args.gamma)
 
             # 4. Update the policy.
-            losses = ppo_update(agent, optimizer, rollout._replace(reward=rewards), args)
+            losses = ppo_update(agent, optimizer, rollout._replace(reward=rewards), args, step)
             if args.norm_obs:  # only now, so that the update saw what the policy saw
                 agent.normalizer.update(rollout.obs.flatten(0, 1))
             run.log(losses | {"discriminator_loss": loss, "gradient_penalty": penalty, "learned_reward": logits.mean()})
@@ -431,6 +443,7 @@ import os
 import random
 import re
 import shlex
+import shutil
 import signal
 import sys
 import threading
@@ -438,7 +451,7 @@ import time
 import traceback
 import warnings
 import zipfile
-from collections import UserDict, defaultdict, deque
+from collections import Counter, UserDict, defaultdict, deque
 from dataclasses import asdict, field
 from importlib.machinery import PathFinder
 from importlib.metadata import version
@@ -450,6 +463,7 @@ import tyro
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector.utils import batch_space, iterate
 from pydantic import JsonValue, NonNegativeInt, TypeAdapter, ValidationError
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
@@ -506,11 +520,14 @@ def plain(value: Any, name: str, as_json: bool = False) -> Any:
 # ── Flags
 LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "stop_return": math.inf}
 FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
-              "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data")  # may change on --resume
+              "eval_envs", "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data",
+              "compile")  # may change on --resume
 
 
 @dataclass(kw_only=True)
 class Args(Hyperparameters):
+    compile: bool = False
+    """Run each update as one compiled graph. It needs a C++ compiler, and about half a minute the first time."""
     env_kwargs: dict[str, JsonValue] = field(default_factory=dict)
     """A JSON object of arguments for the environment, max_episode_steps included."""
     seed: NonNegativeInt = 1
@@ -525,6 +542,8 @@ class Args(Hyperparameters):
     """Steps between evaluations; 0 evaluates only at the end."""
     eval_episodes: NonNegativeInt = 20
     """Episodes in an evaluation; 0 never evaluates, and opens no environment for it."""
+    eval_envs: NonNegativeInt = 0
+    """Episodes that an evaluation plays side by side; 0 means up to 20, or one if --num-envs is 1."""
     eval_greedy: bool = True
     """Take the best action in evaluation and --play, and not a sampled one."""
     checkpoint_every: NonNegativeFloat = 60.0
@@ -586,8 +605,8 @@ def same_environment(old: str, new: str) -> bool:
 
 def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
     """A checkpoint's settings, under the flags that the user gave. It has no say in what is written, or where."""
-    saved = Args.former | {name: value for name, value in checkpoint["args"].items()
-                           if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
+    saved = {name: value for name, value in ({"eval_envs": 1} | Args.former | checkpoint["args"]).items()
+             if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
     old_id, new_id = saved.get("env_id", ""), (saved | given).get("env_id", "")
     if "env_kwargs" in given and same_environment(old_id, new_id):
         given["env_kwargs"] = saved["env_kwargs"] | given["env_kwargs"]
@@ -610,7 +629,7 @@ def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
     return args
 
 
-def new_args(args: Args, origin: dict[str, Any]) -> Args:
+def args_as_given(args: Args, origin: dict[str, Any]) -> Args:
     """A new run's settings. Those that give weights their meaning default to the ones that --init-from has saved."""
     if len(args.given) >= len(asdict(args)):  # as from dataclasses.replace, which passes on the defaults too
         args.given = ()
@@ -718,11 +737,11 @@ def flatten_observations(space: Any, batch: Sequence[Any]) -> np.ndarray:
     return np.array([spaces.flatten(space, row.reshape(space.shape)) for row in rows.astype(int)], np.float32)
 
 
-def as_input(agent: Agent, obs: Any) -> Tensor:
-    """One observation, as the environment gives it, to [1, features] on the agent's device."""
-    row = flatten_observations(agent.observation_space, [obs])
-    require(np.isfinite(row).all(), "The observation is not finite.")
-    return torch.from_numpy(row).to(next(agent.parameters()).device)
+def as_input(agent: Agent, *observations: Any) -> Tensor:
+    """Observations, as the environment gives them, to [batch, features] on the agent's device."""
+    rows = flatten_observations(agent.observation_space, observations)
+    require(np.isfinite(rows).all(), "The observation is not finite.")
+    return torch.from_numpy(rows).to(next(agent.parameters()).device)
 
 
 def scale_to_bounds(space: spaces.Box, action: Tensor) -> np.ndarray:
@@ -913,28 +932,53 @@ def set_random_states(states: dict[str, Any], device: torch.device) -> None:
 
 
 # ── Evaluation and playback
-def episode_policy(agent: Agent, env: gym.Env, greedy: bool = True) -> Callable[[Any, dict[str, Any]], Any]:
-    return lambda obs, info: agent.act(obs, greedy)
+def batch_policy(agent: Agent, envs: Sequence[gym.Env], greedy: bool = True) -> Callable[[Any, Any], Any]:
+    """From each environment's observation and info, to each one's action."""
+    return lambda observations, infos: agent.act_on_many(observations, greedy)
+
+
+def play_side_by_side(agent: Agent, args: Args, envs: list[Any], seeds: Sequence[int], at_step: int,
+                      on_step: Callable[..., Any], first: int) -> Iterator[tuple[float, dict[str, Any]]]:
+    """Plays an episode for each seed to its end, so that short ones count no more than long ones."""
+    env, totals, playing = envs[0], dict.fromkeys(range(len(seeds)), 0.0), list(range(len(seeds)))
+    limit = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
+    policy = batch_policy(agent, envs[:len(seeds)], args.eval_greedy)
+    obs, infos = map(list, zip(*map(reset_with_seed, envs, seeds), strict=True))
+    for _ in range(limit if isinstance(limit, int) and limit > 0 else 10_000):
+        rows = [i if i in playing else playing[0] for i in totals]  # an agent's memory needs a batch of one size
+        seen = [obs[i] for i in rows]
+        require_finite("evaluation's observation", flatten_observations(env.observation_space, seen), at_step)
+        actions = policy(seen, [infos[i] for i in rows])
+        if not isinstance(env.action_space, spaces.Discrete):
+            require_finite("evaluation's action", flatten_observations(env.action_space, actions), at_step)
+        for i in playing.copy():
+            obs[i], reward, terminated, truncated, infos[i] = checked_step(*envs[i].step(actions[i]))
+            totals[i] += reward
+            if terminated or truncated:
+                playing.remove(i)
+        on_step(env, first)
+        if not playing:
+            break
+    else:
+        warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
+    return zip(totals.values(), infos, strict=True)
 
 
 def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step: int,
                   on_step: Callable[..., Any]) -> Iterator[tuple[float, dict[str, Any]]]:
     """Each one's return, and its last step's info."""
-    limit = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
-    for episode, seed in enumerate(seeds):
-        policy, (obs, info), total = episode_policy(agent, env, args.eval_greedy), reset_with_seed(env, seed), 0.0
-        for _ in range(limit if isinstance(limit, int) and limit > 0 else 10_000):
-            require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
-            action = policy(obs, info)
-            require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
-            obs, reward, terminated, truncated, info = checked_step(*env.step(action))
-            total += reward
-            on_step(env, episode)
-            if terminated or truncated:
-                break
-        else:
-            warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
-        yield total, info
+    envs, forget = [env], getattr(agent, "reset", lambda: None)
+    width = min(len(seeds), args.eval_envs or (1 if vars(args).get("num_envs") == 1 else 20))
+    with contextlib.suppress(Exception):  # a simulator may open only so many times
+        while len(envs) < width and (other := make_env(args)).unwrapped is not env.unwrapped:
+            envs.append(other)
+    try:
+        for first in range(0, len(seeds), len(envs)):
+            forget()
+            yield from play_side_by_side(agent, args, envs, seeds[first:first + len(envs)], at_step, on_step, first)
+    finally:
+        forget()
+        close_envs(envs, keep=1)
 
 
 def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[..., Any] = lambda *_: None,
@@ -983,6 +1027,8 @@ def record_video(agent: Agent, args: Args, file: Path) -> tuple[list[float], dic
 
 def play(args: Args, path: str) -> None:
     agent, args.eval_episodes = load_agent(path).to(choose_device(args)), args.eval_episodes or Args.eval_episodes
+    if args.video or args.render:
+        vars(args).update(eval_envs=1)
     if args.video:
         returns, metrics = record_video(agent, args, Path(args.video))
     if args.render or not args.video:
@@ -1289,6 +1335,125 @@ class RewardScaler(nn.Module):
         return torch.where(spread > 0, spread + 1e-8, 1.0)
 
 
+# ── Compiling the update
+Update = Callable[..., dict[str, Tensor]]
+
+
+def compilable(run: Any, *optimizers: torch.optim.Optimizer) -> Callable[[Update], Update]:
+    """A decorator for the update, which steps these optimisers. Without --compile it changes nothing."""
+    compiler = os.environ.get("CXX") or {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
+    require(not run.args.compile or shutil.which(compiler),
+            f"--compile needs a C++ compiler, and there is no {compiler}. Install one, or give --no-compile.")
+    return lambda update: CompiledUpdate(update, optimizers) if run.args.compile else with_advice(update, run)
+
+
+def with_advice(update: Update, run: Any) -> Update:
+    """Mentions --compile once, if the first seconds of updates foretell two minutes more."""
+    spent, first_step = 0.0, 0
+
+    def timed(*inputs: Any) -> dict[str, Tensor]:
+        nonlocal spent, first_step
+        began, first_step = time.monotonic(), first_step or run.steps
+        losses = update(*inputs)
+        if spent >= 0:
+            spent += time.monotonic() - began
+        if spent > 3 and spent * (run.args.total_timesteps - run.steps) > 120 * (run.steps - first_step) > 0:
+            tqdm.write("This run will spend minutes on updates. --compile speeds up those of small networks.")
+            spent = -1.0
+        return losses
+
+    return timed
+
+
+@torch.no_grad()
+def traceable_adam_step(optimizer: torch.optim.Optimizer, rates: Tensor) -> None:
+    """What `optimizer.step` does, in operations that the compiler can fuse. PyTorch's own is opaque to it."""
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        (beta1, beta2), decay = group["betas"], group["weight_decay"]
+        for weight in (weight for weight in group["params"] if weight.grad is not None):
+            state, gradient = optimizer.state[weight], weight.grad
+            if isinstance(optimizer, torch.optim.AdamW) or group.get("decoupled_weight_decay"):
+                weight.mul_(1 - rate * decay)
+            elif decay:
+                gradient = gradient + decay * weight
+            step = state["step"].add_(1)
+            mean = state["exp_avg"].lerp_(gradient, 1 - beta1) / (1 - beta1**step)
+            square = state["exp_avg_sq"].lerp_(gradient.square(), 1 - beta2) / (1 - beta2**step)
+            weight.sub_(rate * mean / (square.sqrt() + group["eps"]))
+
+
+class CompiledUpdate:
+    """Records all that one update does to tensors, from the loss to Adam's step, and replays it as one graph.
+
+    Tensors, named tuples of them and floats are the graph's inputs, as are the learning rates. Other arguments choose
+    among graphs. Whatever else the update reads in Python is frozen, so it is recorded twice more to see any change.
+    """
+
+    def __init__(self, update: Update, optimizers: tuple[torch.optim.Optimizer, ...]) -> None:
+        require(all(type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and not optimizer.defaults["amsgrad"]
+                    and not optimizer.defaults["maximize"] for optimizer in optimizers), "--compile needs plain Adam.")
+        self.update, self.optimizers, self.is_replayable = update, optimizers, True
+        self.calls, self.graphs = Counter[tuple](), dict[tuple, Any]()
+
+    def __call__(self, *inputs: Any) -> dict[str, Tensor]:
+        given = [torch.tensor(x) if isinstance(x, float) else x for x in inputs]
+        parts = [part for x in given for part in (x if isinstance(x, tuple) else [x])]
+        kind = tuple(part.shape if isinstance(part, Tensor) else part for part in parts)
+        self.calls[kind] += 1
+        if self.calls[kind] == 1 or not self.is_replayable:  # the first call makes Adam's state
+            return self.update(*inputs)
+        tensors = [part.contiguous() for part in parts if isinstance(part, Tensor)]
+        tensors += [tensors[0].new_tensor([group["lr"] for group in optimizer.param_groups], dtype=torch.float)
+                    for optimizer in self.optimizers]
+        if self.calls[kind] in (2, 100, 10_000):
+            return self.record(kind, given, tensors)
+        _, replay, names = self.graphs[kind]
+        try:
+            with torch.no_grad():
+                return {name: x.clone() for name, x in zip(names, replay(*tensors), strict=True)}  # CUDA reuses them
+        except RuntimeError as error:
+            if self.calls[kind] > 3:
+                raise
+            cause = " ".join(str(error).split())[:200]
+            raise UsageError(f"The update does not compile. Go on with --no-compile. {cause}") from error
+
+    def record(self, kind: tuple, given: list[Any], tensors: list[Tensor]) -> dict[str, Tensor]:
+        """Makes the update in the ordinary way meanwhile."""
+        def of_tensors(*flat: Tensor) -> list[Tensor]:
+            def swapped(x: Any) -> Any:
+                return type(x)(*map(swapped, x)) if isinstance(x, tuple) else next(rest) if torch.is_tensor(x) else x
+
+            rest = iter(flat)
+            inputs = list(map(swapped, given))
+            with contextlib.ExitStack() as undo:
+                for optimizer, rates in zip(self.optimizers, rest, strict=True):
+                    vars(optimizer)["step"] = functools.partial(traceable_adam_step, optimizer, rates)
+                    undo.callback(delattr, optimizer, "step")
+                losses.update(self.update(*inputs))
+            return [loss.detach() for loss in losses.values()]
+
+        losses: dict[str, Tensor] = {}
+        try:
+            graph = make_fx(of_tensors)(*(x.clone() for x in tensors))  # or one tensor given twice would stay one
+        except RuntimeError as error:
+            raise UsageError("--compile cannot follow an update that turns a tensor into a Python value, as `item` and "
+                             f"`if` do. Go on with --no-compile. {str(error)[:100]}") from error
+        if kind not in self.graphs:
+            tqdm.write("Compiling the update. A later run with the same sizes finds it in PyTorch's cache.")
+            options: Any = {"triton.cudagraphs" if tensors[0].is_cuda else "cpp_wrapper": True, "fallback_random": True}
+            self.graphs[kind] = graph, torch.compile(graph, fullgraph=True, dynamic=False, options=options), [*losses]
+        elif not same_graph(graph, self.graphs[kind][0]):
+            self.is_replayable = False
+            warnings.warn("The update reads a Python value that has changed since it was compiled, so it goes on "
+                          "uncompiled. Pass that value to it as an argument.", stacklevel=1)
+        return losses
+
+
+def same_graph(new: torch.fx.GraphModule, old: torch.fx.GraphModule) -> bool:
+    constants = zip(new.state_dict().values(), old.state_dict().values(), strict=False)
+    return new.code == old.code and all(torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in constants)
+
+
 # ── The replay buffer's storage
 def empty_columns(capacity: int, observation_space: gym.Space, action_space: gym.Space) -> list[np.ndarray]:
     """An array of `capacity` rows for each field of Transitions. Pixels get bytes."""
@@ -1339,21 +1504,41 @@ NEEDED_ARRAYS = ("observations", "actions", "next_observations", "terminated")
 OTHER_NAMES = {"terminated": ("terminals", "terminations"), "truncated": ("timeouts", "truncations")}  # D4RL, Minari
 
 
-def cartpole_demos(args: Args) -> dict[str, np.ndarray]:
-    """Five episodes of a controller that pushes the cart under the pole, and gently toward the middle."""
-    require(args.env_id == "CartPole-v1",
+def balance_pole(obs: np.ndarray) -> int:
+    """Pushes the cart under the pole, and gently toward the middle."""
+    position, velocity, angle, spin = obs
+    return int(0.03 * position + 0.1 * velocity + angle + 0.3 * spin > 0)
+
+
+def swing_up(obs: np.ndarray) -> np.ndarray:
+    """Pumps in the energy that the pendulum has when it stands, and catches it near the top."""
+    cos, sin, spin = obs
+    missing_energy = 15 * (1 - cos) - spin**2 / 2
+    torque = -10 * sin - 2 * spin if cos > 0.9 else missing_energy * spin
+    return np.clip([torque], -2, 2, dtype=np.float32)
+
+
+def controller_demos(args: Args) -> dict[str, np.ndarray]:
+    controllers = {"CartPole-v1": (balance_pole, 5), "Pendulum-v1": (swing_up, 50)}
+    require(args.env_id in controllers,
             f"--env-id {args.env_id} needs --demos FILE. Make one from a trained run with `plainrl record`.")
-    steps = []
+    (controller, episodes), steps = controllers[args.env_id], []
     with make_env(args) as env:
-        for seed in range(5):
+        for seed in range(episodes):
             (obs, _), ended = env.reset(seed=seed), False
             while not ended:
-                position, velocity, angle, spin = obs
-                action = int(0.03 * position + 0.1 * velocity + angle + 0.3 * spin > 0)
+                action = controller(obs)
                 next_obs, _, terminated, truncated, _ = env.step(action)
                 steps.append((obs, action, next_obs, terminated, truncated))
                 obs, ended = next_obs, terminated or truncated
     return dict(zip(DEMO_ARRAYS, map(np.array, zip(*steps, strict=True)), strict=True))
+
+
+def new_args(args: Args, origin: dict[str, Any]) -> Args:
+    args = args_as_given(args, origin)
+    if args.demos and "env_id" not in args.given:  # released commands leave it out for CartPole's demonstrations
+        args.env_id = "CartPole-v1"
+    return args
 
 
 def npz_demos(file: Path) -> dict[str, np.ndarray]:
@@ -1463,7 +1648,7 @@ def read_demos(run: "Run") -> Demos:
         return Demos(**{name: column.to(run.device) for name, column in run.saved["demos"].items()})
     source, space = run.args.demos, run.observation_space
     if source is None:
-        arrays = cartpole_demos(run.args)
+        arrays = controller_demos(run.args)
     else:
         require(Path(source).is_file() or not source.lower().endswith(".npz"), f"There is no file --demos {source}.")
         arrays = npz_demos(Path(source)) if Path(source).is_file() else minari_demos(source, space)

@@ -243,10 +243,13 @@ class Agent(nn.Module):
         return scale_to_bounds(self.action_space, action)
 
     @torch.inference_mode()
+    def act_on_many(self, observations: Sequence[Any], greedy: bool = True) -> Any:
+        x = self.normalizer(as_input(self, *observations))
+        return self.env_actions(self.actor.greedy(x) if greedy else self.actor.sample_with_log_prob(x)[0])
+
     def act(self, obs: Any, greedy: bool = True) -> Any:
         """One observation as the environment gives it, to one action as the environment takes it."""
-        x = self.normalizer(as_input(self, obs))
-        return self.env_actions(self.actor.greedy(x) if greedy else self.actor.sample_with_log_prob(x)[0])[0]
+        return self.act_on_many([obs], greedy)[0]
 
     @torch.inference_mode()
     def value(self, obs: Any) -> float:
@@ -272,6 +275,7 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
     critic_optimizer = torch.optim.Adam(agent.critics.parameters(), args.learning_rate, fused=True)
     actions, burst = spaces.flatdim(run.action_space), args.num_envs * args.train_frequency
 
+    @compilable(run, actor_optimizer, critic_optimizer)
     def update(batch: Transitions) -> dict[str, Tensor]:
         # 3. Move both critics toward the soft target.
         with torch.no_grad():
@@ -333,6 +337,7 @@ import os
 import random
 import re
 import shlex
+import shutil
 import signal
 import sys
 import threading
@@ -340,7 +345,7 @@ import time
 import traceback
 import warnings
 import zipfile
-from collections import UserDict, defaultdict, deque
+from collections import Counter, UserDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, field
 from importlib.machinery import PathFinder
@@ -353,6 +358,7 @@ import tyro
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 from pydantic import JsonValue, NonNegativeFloat, TypeAdapter, ValidationError
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
@@ -409,11 +415,14 @@ def plain(value: Any, name: str, as_json: bool = False) -> Any:
 # ── Flags
 LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "stop_return": math.inf}
 FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
-              "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data")  # may change on --resume
+              "eval_envs", "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data",
+              "compile")  # may change on --resume
 
 
 @dataclass(kw_only=True)
 class Args(Hyperparameters):
+    compile: bool = False
+    """Run each update as one compiled graph. It needs a C++ compiler, and about half a minute the first time."""
     env_kwargs: dict[str, JsonValue] = field(default_factory=dict)
     """A JSON object of arguments for the environment, max_episode_steps included."""
     seed: NonNegativeInt = 1
@@ -428,6 +437,8 @@ class Args(Hyperparameters):
     """Steps between evaluations; 0 evaluates only at the end."""
     eval_episodes: NonNegativeInt = 20
     """Episodes in an evaluation; 0 never evaluates, and opens no environment for it."""
+    eval_envs: NonNegativeInt = 0
+    """Episodes that an evaluation plays side by side; 0 means up to 20, or one if --num-envs is 1."""
     eval_greedy: bool = True
     """Take the best action in evaluation and --play, and not a sampled one."""
     checkpoint_every: NonNegativeFloat = 60.0
@@ -489,8 +500,8 @@ def same_environment(old: str, new: str) -> bool:
 
 def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
     """A checkpoint's settings, under the flags that the user gave. It has no say in what is written, or where."""
-    saved = Args.former | {name: value for name, value in checkpoint["args"].items()
-                           if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
+    saved = {name: value for name, value in ({"eval_envs": 1} | Args.former | checkpoint["args"]).items()
+             if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
     old_id, new_id = saved.get("env_id", ""), (saved | given).get("env_id", "")
     if "env_kwargs" in given and same_environment(old_id, new_id):
         given["env_kwargs"] = saved["env_kwargs"] | given["env_kwargs"]
@@ -621,11 +632,11 @@ def flatten_observations(space: Any, batch: Sequence[Any]) -> np.ndarray:
     return np.array([spaces.flatten(space, row.reshape(space.shape)) for row in rows.astype(int)], np.float32)
 
 
-def as_input(agent: Agent, obs: Any) -> Tensor:
-    """One observation, as the environment gives it, to [1, features] on the agent's device."""
-    row = flatten_observations(agent.observation_space, [obs])
-    require(np.isfinite(row).all(), "The observation is not finite.")
-    return torch.from_numpy(row).to(next(agent.parameters()).device)
+def as_input(agent: Agent, *observations: Any) -> Tensor:
+    """Observations, as the environment gives them, to [batch, features] on the agent's device."""
+    rows = flatten_observations(agent.observation_space, observations)
+    require(np.isfinite(rows).all(), "The observation is not finite.")
+    return torch.from_numpy(rows).to(next(agent.parameters()).device)
 
 
 def scale_to_bounds(space: spaces.Box, action: Tensor) -> np.ndarray:
@@ -816,28 +827,53 @@ def set_random_states(states: dict[str, Any], device: torch.device) -> None:
 
 
 # ── Evaluation and playback
-def episode_policy(agent: Agent, env: gym.Env, greedy: bool = True) -> Callable[[Any, dict[str, Any]], Any]:
-    return lambda obs, info: agent.act(obs, greedy)
+def batch_policy(agent: Agent, envs: Sequence[gym.Env], greedy: bool = True) -> Callable[[Any, Any], Any]:
+    """From each environment's observation and info, to each one's action."""
+    return lambda observations, infos: agent.act_on_many(observations, greedy)
 
 
-def play_in_turn(agent: Agent, args: Args, env: Any, seeds: list[int], at_step: int,
+def play_side_by_side(agent: Agent, args: Args, envs: list[Any], seeds: Sequence[int], at_step: int,
+                      on_step: Callable[..., Any], first: int) -> Iterator[tuple[float, dict[str, Any]]]:
+    """Plays an episode for each seed to its end, so that short ones count no more than long ones."""
+    env, totals, playing = envs[0], dict.fromkeys(range(len(seeds)), 0.0), list(range(len(seeds)))
+    limit = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
+    policy = batch_policy(agent, envs[:len(seeds)], args.eval_greedy)
+    obs, infos = map(list, zip(*map(reset_with_seed, envs, seeds), strict=True))
+    for _ in range(limit if isinstance(limit, int) and limit > 0 else 10_000):
+        rows = [i if i in playing else playing[0] for i in totals]  # an agent's memory needs a batch of one size
+        seen = [obs[i] for i in rows]
+        require_finite("evaluation's observation", flatten_observations(env.observation_space, seen), at_step)
+        actions = policy(seen, [infos[i] for i in rows])
+        if not isinstance(env.action_space, spaces.Discrete):
+            require_finite("evaluation's action", flatten_observations(env.action_space, actions), at_step)
+        for i in playing.copy():
+            obs[i], reward, terminated, truncated, infos[i] = checked_step(*envs[i].step(actions[i]))
+            totals[i] += reward
+            if terminated or truncated:
+                playing.remove(i)
+        on_step(env, first)
+        if not playing:
+            break
+    else:
+        warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
+    return zip(totals.values(), infos, strict=True)
+
+
+def play_in_instances(agent: Agent, args: Args, env: Any, seeds: list[int], at_step: int,
                   on_step: Callable[..., Any]) -> Iterator[tuple[float, dict[str, Any]]]:
     """Each one's return, and its last step's info."""
-    limit = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
-    for episode, seed in enumerate(seeds):
-        policy, (obs, info), total = episode_policy(agent, env, args.eval_greedy), reset_with_seed(env, seed), 0.0
-        for _ in range(limit if isinstance(limit, int) and limit > 0 else 10_000):
-            require_finite("evaluation's observation", flatten_observations(env.observation_space, [obs]), at_step)
-            action = policy(obs, info)
-            require_finite("evaluation's action", flatten_observations(env.action_space, [action]), at_step)
-            obs, reward, terminated, truncated, info = checked_step(*env.step(action))
-            total += reward
-            on_step(env, episode)
-            if terminated or truncated:
-                break
-        else:
-            warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
-        yield total, info
+    envs, forget = [env], getattr(agent, "reset", lambda: None)
+    width = min(len(seeds), args.eval_envs or (1 if vars(args).get("num_envs") == 1 else 20))
+    with contextlib.suppress(Exception):  # a simulator may open only so many times
+        while len(envs) < width and (other := make_env(args)).unwrapped is not env.unwrapped:
+            envs.append(other)
+    try:
+        for first in range(0, len(seeds), len(envs)):
+            forget()
+            yield from play_side_by_side(agent, args, envs, seeds[first:first + len(envs)], at_step, on_step, first)
+    finally:
+        forget()
+        close_envs(envs, keep=1)
 
 
 def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[..., Any] = lambda *_: None,
@@ -886,6 +922,8 @@ def record_video(agent: Agent, args: Args, file: Path) -> tuple[list[float], dic
 
 def play(args: Args, path: str) -> None:
     agent, args.eval_episodes = load_agent(path).to(choose_device(args)), args.eval_episodes or Args.eval_episodes
+    if args.video or args.render:
+        vars(args).update(eval_envs=1)
     if args.video:
         returns, metrics = record_video(agent, args, Path(args.video))
     if args.render or not args.video:
@@ -1228,6 +1266,125 @@ def track_scales(agent: Agent, args: Args, step: Transitions) -> None:
         agent.reward_scaler.update(Transitions(*(part.unsqueeze(0) for part in step)))
 
 
+# ── Compiling the update
+Update = Callable[..., dict[str, Tensor]]
+
+
+def compilable(run: Any, *optimizers: torch.optim.Optimizer) -> Callable[[Update], Update]:
+    """A decorator for the update, which steps these optimisers. Without --compile it changes nothing."""
+    compiler = os.environ.get("CXX") or {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
+    require(not run.args.compile or shutil.which(compiler),
+            f"--compile needs a C++ compiler, and there is no {compiler}. Install one, or give --no-compile.")
+    return lambda update: CompiledUpdate(update, optimizers) if run.args.compile else with_advice(update, run)
+
+
+def with_advice(update: Update, run: Any) -> Update:
+    """Mentions --compile once, if the first seconds of updates foretell two minutes more."""
+    spent, first_step = 0.0, 0
+
+    def timed(*inputs: Any) -> dict[str, Tensor]:
+        nonlocal spent, first_step
+        began, first_step = time.monotonic(), first_step or run.steps
+        losses = update(*inputs)
+        if spent >= 0:
+            spent += time.monotonic() - began
+        if spent > 3 and spent * (run.args.total_timesteps - run.steps) > 120 * (run.steps - first_step) > 0:
+            tqdm.write("This run will spend minutes on updates. --compile speeds up those of small networks.")
+            spent = -1.0
+        return losses
+
+    return timed
+
+
+@torch.no_grad()
+def traceable_adam_step(optimizer: torch.optim.Optimizer, rates: Tensor) -> None:
+    """What `optimizer.step` does, in operations that the compiler can fuse. PyTorch's own is opaque to it."""
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        (beta1, beta2), decay = group["betas"], group["weight_decay"]
+        for weight in (weight for weight in group["params"] if weight.grad is not None):
+            state, gradient = optimizer.state[weight], weight.grad
+            if isinstance(optimizer, torch.optim.AdamW) or group.get("decoupled_weight_decay"):
+                weight.mul_(1 - rate * decay)
+            elif decay:
+                gradient = gradient + decay * weight
+            step = state["step"].add_(1)
+            mean = state["exp_avg"].lerp_(gradient, 1 - beta1) / (1 - beta1**step)
+            square = state["exp_avg_sq"].lerp_(gradient.square(), 1 - beta2) / (1 - beta2**step)
+            weight.sub_(rate * mean / (square.sqrt() + group["eps"]))
+
+
+class CompiledUpdate:
+    """Records all that one update does to tensors, from the loss to Adam's step, and replays it as one graph.
+
+    Tensors, named tuples of them and floats are the graph's inputs, as are the learning rates. Other arguments choose
+    among graphs. Whatever else the update reads in Python is frozen, so it is recorded twice more to see any change.
+    """
+
+    def __init__(self, update: Update, optimizers: tuple[torch.optim.Optimizer, ...]) -> None:
+        require(all(type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and not optimizer.defaults["amsgrad"]
+                    and not optimizer.defaults["maximize"] for optimizer in optimizers), "--compile needs plain Adam.")
+        self.update, self.optimizers, self.is_replayable = update, optimizers, True
+        self.calls, self.graphs = Counter[tuple](), dict[tuple, Any]()
+
+    def __call__(self, *inputs: Any) -> dict[str, Tensor]:
+        given = [torch.tensor(x) if isinstance(x, float) else x for x in inputs]
+        parts = [part for x in given for part in (x if isinstance(x, tuple) else [x])]
+        kind = tuple(part.shape if isinstance(part, Tensor) else part for part in parts)
+        self.calls[kind] += 1
+        if self.calls[kind] == 1 or not self.is_replayable:  # the first call makes Adam's state
+            return self.update(*inputs)
+        tensors = [part.contiguous() for part in parts if isinstance(part, Tensor)]
+        tensors += [tensors[0].new_tensor([group["lr"] for group in optimizer.param_groups], dtype=torch.float)
+                    for optimizer in self.optimizers]
+        if self.calls[kind] in (2, 100, 10_000):
+            return self.record(kind, given, tensors)
+        _, replay, names = self.graphs[kind]
+        try:
+            with torch.no_grad():
+                return {name: x.clone() for name, x in zip(names, replay(*tensors), strict=True)}  # CUDA reuses them
+        except RuntimeError as error:
+            if self.calls[kind] > 3:
+                raise
+            cause = " ".join(str(error).split())[:200]
+            raise UsageError(f"The update does not compile. Go on with --no-compile. {cause}") from error
+
+    def record(self, kind: tuple, given: list[Any], tensors: list[Tensor]) -> dict[str, Tensor]:
+        """Makes the update in the ordinary way meanwhile."""
+        def of_tensors(*flat: Tensor) -> list[Tensor]:
+            def swapped(x: Any) -> Any:
+                return type(x)(*map(swapped, x)) if isinstance(x, tuple) else next(rest) if torch.is_tensor(x) else x
+
+            rest = iter(flat)
+            inputs = list(map(swapped, given))
+            with contextlib.ExitStack() as undo:
+                for optimizer, rates in zip(self.optimizers, rest, strict=True):
+                    vars(optimizer)["step"] = functools.partial(traceable_adam_step, optimizer, rates)
+                    undo.callback(delattr, optimizer, "step")
+                losses.update(self.update(*inputs))
+            return [loss.detach() for loss in losses.values()]
+
+        losses: dict[str, Tensor] = {}
+        try:
+            graph = make_fx(of_tensors)(*(x.clone() for x in tensors))  # or one tensor given twice would stay one
+        except RuntimeError as error:
+            raise UsageError("--compile cannot follow an update that turns a tensor into a Python value, as `item` and "
+                             f"`if` do. Go on with --no-compile. {str(error)[:100]}") from error
+        if kind not in self.graphs:
+            tqdm.write("Compiling the update. A later run with the same sizes finds it in PyTorch's cache.")
+            options: Any = {"triton.cudagraphs" if tensors[0].is_cuda else "cpp_wrapper": True, "fallback_random": True}
+            self.graphs[kind] = graph, torch.compile(graph, fullgraph=True, dynamic=False, options=options), [*losses]
+        elif not same_graph(graph, self.graphs[kind][0]):
+            self.is_replayable = False
+            warnings.warn("The update reads a Python value that has changed since it was compiled, so it goes on "
+                          "uncompiled. Pass that value to it as an argument.", stacklevel=1)
+        return losses
+
+
+def same_graph(new: torch.fx.GraphModule, old: torch.fx.GraphModule) -> bool:
+    constants = zip(new.state_dict().values(), old.state_dict().values(), strict=False)
+    return new.code == old.code and all(torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in constants)
+
+
 # ── The replay buffer's storage
 def require_one_update(args: Args) -> None:
     steps = args.total_timesteps - args.total_timesteps % (args.num_envs * args.train_frequency)
@@ -1389,15 +1546,15 @@ def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step:
                   on_step: Callable[..., Any]) -> Iterator[tuple[float, dict[str, Any]]]:
     """Each slot owes a fixed share of the episodes: taking the first to end would favour short ones."""
     if not isinstance(env, Simulator):
-        yield from play_in_turn(agent, args, env, seeds, at_step, on_step)
+        yield from play_in_instances(agent, args, env, seeds, at_step, on_step)
         return
-    policy, count = episode_policy(agent, env, args.eval_greedy), len(env.slots)
+    policy, count = batch_policy(agent, [env], args.eval_greedy), len(env.slots)
     seen, owed = [slot.reset(seeds[0]) for slot in env.slots], [len(seeds[i::count]) for i in range(count)]
     cap = args.env_kwargs.get("max_episode_steps") or (env.spec and env.spec.max_episode_steps) or 10_000
     totals, lengths = np.zeros(count), np.zeros(count)
     while any(owed):
         require_finite("evaluation's observation", flatten_observations(env.observation_space, env.obs), at_step)
-        results = [slot.step(policy(*view)) for slot, view in zip(env.slots, seen, strict=True)]
+        results = list(map(Slot.step, env.slots, policy(*zip(*seen, strict=True))))
         env.advance()
         on_step(env, len(seeds[::count]) - owed[0])  # the picture is the first slot's
         for i, result in enumerate(results):

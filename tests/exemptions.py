@@ -19,7 +19,7 @@ NO_EPISODES = {"actor_critic_multilabel"}
 # The common flags that have no meaning for a group.
 ABSENT_FLAGS = [
     (OWN_PROBLEM, {"env_id"}), (APPLIED, {"env_kwargs"}),
-    (NO_EPISODES, {"eval_episodes", "eval_greedy", "render", "video"}),
+    (NO_EPISODES, {"eval_episodes", "eval_envs", "eval_greedy", "render", "video"}),
     (SUPERVISED, {"num_envs", "num_steps"}), ({"bc"}, {"gamma", "gae_lambda", "ent_coef"}),
 ]
 

@@ -3,6 +3,8 @@
 REPLAYING = {"ddpg", "ddpg_portfolio", "dqn", "gail", "maddpg", "naf", "sac_continuous", "td3"}
 CLIPPED = {"airl", "gail", "mappo", "ppo_atari", "ppo_continuous", "ppo_discrete", "ppo_distributed",
            "ppo_graph_explainer", "ppo_lstm", "ppo_portfolio", "ppo_snake"}
+# The explainer's minibatches change size with each rollout, and a compiled graph has one size.
+COMPILING = (REPLAYING | CLIPPED) - {"ppo_graph_explainer"}
 MINIBATCHED = CLIPPED | {"trpo"}
 GAE = MINIBATCHED | {"a2c", "a2c_icm", "a3c_atari", "a3c_continuous", "a3c_mario", "acktr", "actor_critic_multilabel",
                      "vpg"}
@@ -22,4 +24,4 @@ READERS = {"actor_critic_multilabel", "ppo_graph_explainer"}
 
 # Each group with the flag, or the module's attribute, that its members have and no other script has.
 MARKS = {"buffer_size": REPLAYING, "clipped_surrogate_loss": CLIPPED, "num_minibatches": MINIBATCHED,
-         "gae_lambda": GAE, "async_envs": ASYNC_ENVS, "scale_to_bounds": BOUNDED}
+         "gae_lambda": GAE, "async_envs": ASYNC_ENVS, "compile": COMPILING, "scale_to_bounds": BOUNDED}

@@ -14,6 +14,7 @@ from .above import Demos
 from .environments import make_env
 from .errors import UsageError, require
 from .flags import Args
+from .flags import new_args as args_as_given
 from .run import Run
 from .spaces import flatten_observations, holds_pixels
 
@@ -22,21 +23,41 @@ NEEDED_ARRAYS = ("observations", "actions", "next_observations", "terminated")
 OTHER_NAMES = {"terminated": ("terminals", "terminations"), "truncated": ("timeouts", "truncations")}  # D4RL, Minari
 
 
-def cartpole_demos(args: Args) -> dict[str, np.ndarray]:
-    """Five episodes of a controller that pushes the cart under the pole, and gently toward the middle."""
-    require(args.env_id == "CartPole-v1",
+def balance_pole(obs: np.ndarray) -> int:
+    """Pushes the cart under the pole, and gently toward the middle."""
+    position, velocity, angle, spin = obs
+    return int(0.03 * position + 0.1 * velocity + angle + 0.3 * spin > 0)
+
+
+def swing_up(obs: np.ndarray) -> np.ndarray:
+    """Pumps in the energy that the pendulum has when it stands, and catches it near the top."""
+    cos, sin, spin = obs
+    missing_energy = 15 * (1 - cos) - spin**2 / 2
+    torque = -10 * sin - 2 * spin if cos > 0.9 else missing_energy * spin
+    return np.clip([torque], -2, 2, dtype=np.float32)
+
+
+def controller_demos(args: Args) -> dict[str, np.ndarray]:
+    controllers = {"CartPole-v1": (balance_pole, 5), "Pendulum-v1": (swing_up, 50)}
+    require(args.env_id in controllers,
             f"--env-id {args.env_id} needs --demos FILE. Make one from a trained run with `plainrl record`.")
-    steps = []
+    (controller, episodes), steps = controllers[args.env_id], []
     with make_env(args) as env:
-        for seed in range(5):
+        for seed in range(episodes):
             (obs, _), ended = env.reset(seed=seed), False
             while not ended:
-                position, velocity, angle, spin = obs
-                action = int(0.03 * position + 0.1 * velocity + angle + 0.3 * spin > 0)
+                action = controller(obs)
                 next_obs, _, terminated, truncated, _ = env.step(action)
                 steps.append((obs, action, next_obs, terminated, truncated))
                 obs, ended = next_obs, terminated or truncated
     return dict(zip(DEMO_ARRAYS, map(np.array, zip(*steps, strict=True)), strict=True))
+
+
+def new_args(args: Args, origin: dict[str, Any]) -> Args:
+    args = args_as_given(args, origin)
+    if args.demos and "env_id" not in args.given:  # released commands leave it out for CartPole's demonstrations
+        args.env_id = "CartPole-v1"
+    return args
 
 
 def npz_demos(file: Path) -> dict[str, np.ndarray]:
@@ -146,7 +167,7 @@ def read_demos(run: "Run") -> Demos:
         return Demos(**{name: column.to(run.device) for name, column in run.saved["demos"].items()})
     source, space = run.args.demos, run.observation_space
     if source is None:
-        arrays = cartpole_demos(run.args)
+        arrays = controller_demos(run.args)
     else:
         require(Path(source).is_file() or not source.lower().endswith(".npz"), f"There is no file --demos {source}.")
         arrays = npz_demos(Path(source)) if Path(source).is_file() else minari_demos(source, space)

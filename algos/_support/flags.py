@@ -17,7 +17,8 @@ from .errors import UsageError, plain, require, require_memory
 
 LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "stop_return": math.inf}
 FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
-              "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data")  # may change on --resume
+              "eval_envs", "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data",
+              "compile")  # may change on --resume
 
 
 @dataclass(kw_only=True)
@@ -36,6 +37,8 @@ class Args(Hyperparameters):
     """Steps between evaluations; 0 evaluates only at the end."""
     eval_episodes: NonNegativeInt = 20
     """Episodes in an evaluation; 0 never evaluates, and opens no environment for it."""
+    eval_envs: NonNegativeInt = 0
+    """Episodes that an evaluation plays side by side; 0 means up to 20, or one if --num-envs is 1."""
     eval_greedy: bool = True
     """Take the best action in evaluation and --play, and not a sampled one."""
     checkpoint_every: NonNegativeFloat = 60.0
@@ -97,8 +100,8 @@ def same_environment(old: str, new: str) -> bool:
 
 def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
     """A checkpoint's settings, under the flags that the user gave. It has no say in what is written, or where."""
-    saved = Args.former | {name: value for name, value in checkpoint["args"].items()
-                           if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
+    saved = {name: value for name, value in ({"eval_envs": 1} | Args.former | checkpoint["args"]).items()
+             if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
     old_id, new_id = saved.get("env_id", ""), (saved | given).get("env_id", "")
     if "env_kwargs" in given and same_environment(old_id, new_id):
         given["env_kwargs"] = saved["env_kwargs"] | given["env_kwargs"]

@@ -23,11 +23,11 @@ def require_pixels_and_buttons(observation_space: gym.Space, action_space: gym.S
     require_actions(action_space, spaces.Discrete)
 
 
-def as_frames(agent: Agent, obs: Any) -> Tensor:
-    """One observation, as the environment gives it, to a batch of one on the agent's device."""
-    row = flatten_observations(agent.observation_space, [obs])
-    require(row.min() >= 0 and row.max() <= 1, "The observation is not finite, or not bytes from 0 to 255.")
-    return torch.from_numpy(np.array([obs], np.uint8)).to(next(agent.parameters()).device)
+def as_frames(agent: Agent, *observations: Any) -> Tensor:
+    """Observations, as the environment gives them, to a batch on the agent's device."""
+    rows = flatten_observations(agent.observation_space, observations)
+    require(rows.min() >= 0 and rows.max() <= 1, "The observation is not finite, or not bytes from 0 to 255.")
+    return torch.from_numpy(np.array(observations, np.uint8)).to(next(agent.parameters()).device)
 
 
 class CheckedScreens(gym.Wrapper):

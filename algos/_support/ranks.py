@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import distributed
+from torch import Tensor, distributed
 
 from .above import Agent
 from .checkpoints import random_states, seed_everything, set_random_states
@@ -45,6 +45,12 @@ def from_rank_zero(value: Any) -> Any:
     if distributed.is_initialized():
         distributed.broadcast_object_list(message, device=torch.device("cpu"))
     return message[0]
+
+
+@torch.library.custom_op("plainrl::sum_over_ranks", mutates_args=["x"])
+def sum_over_ranks(x: Tensor) -> None:
+    """An all-reduce in place, as an operator that a compiled update can hold."""
+    distributed.all_reduce(x)
 
 
 class Rank(contextlib.ExitStack):

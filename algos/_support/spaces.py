@@ -82,11 +82,11 @@ def flatten_observations(space: Any, batch: Sequence[Any]) -> np.ndarray:
     return np.array([spaces.flatten(space, row.reshape(space.shape)) for row in rows.astype(int)], np.float32)
 
 
-def as_input(agent: Agent, obs: Any) -> Tensor:
-    """One observation, as the environment gives it, to [1, features] on the agent's device."""
-    row = flatten_observations(agent.observation_space, [obs])
-    require(np.isfinite(row).all(), "The observation is not finite.")
-    return torch.from_numpy(row).to(next(agent.parameters()).device)
+def as_input(agent: Agent, *observations: Any) -> Tensor:
+    """Observations, as the environment gives them, to [batch, features] on the agent's device."""
+    rows = flatten_observations(agent.observation_space, observations)
+    require(np.isfinite(rows).all(), "The observation is not finite.")
+    return torch.from_numpy(rows).to(next(agent.parameters()).device)
 
 
 def scale_to_bounds(space: spaces.Box, action: Tensor) -> np.ndarray:

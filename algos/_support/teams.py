@@ -28,8 +28,8 @@ def require_team_actions(action_space: Any) -> None:
                 f"The actions {space} of {name} need finite bounds, of the size of a useful action. Give it some.")
 
 
-def as_state(agent: Agent, obs: dict[Any, Any]) -> Tensor:
-    state = agent.layout.state(obs)
+def as_state(agent: Agent, *observations: dict[Any, Any]) -> Tensor:
+    state = np.concatenate([agent.layout.state(obs) for obs in observations])
     require(np.isfinite(state).all(), "The observation is not finite.")
     return torch.from_numpy(state).to(next(agent.parameters()).device)
 

@@ -14,8 +14,8 @@ from .above import Agent
 from .environments import checked_step, open_envs, reset_with_seed
 from .environments import make_env as env_from_id
 from .errors import require, require_finite
-from .evaluation import episode_policy
-from .evaluation import play_episodes as play_in_turn
+from .evaluation import batch_policy
+from .evaluation import play_episodes as play_in_instances
 from .flags import Args
 from .run import Run
 from .spaces import flatten_observations
@@ -131,15 +131,15 @@ def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step:
                   on_step: Callable[..., Any]) -> Iterator[tuple[float, dict[str, Any]]]:
     """Each slot owes a fixed share of the episodes: taking the first to end would favour short ones."""
     if not isinstance(env, Simulator):
-        yield from play_in_turn(agent, args, env, seeds, at_step, on_step)
+        yield from play_in_instances(agent, args, env, seeds, at_step, on_step)
         return
-    policy, count = episode_policy(agent, env, args.eval_greedy), len(env.slots)
+    policy, count = batch_policy(agent, [env], args.eval_greedy), len(env.slots)
     seen, owed = [slot.reset(seeds[0]) for slot in env.slots], [len(seeds[i::count]) for i in range(count)]
     cap = args.env_kwargs.get("max_episode_steps") or (env.spec and env.spec.max_episode_steps) or 10_000
     totals, lengths = np.zeros(count), np.zeros(count)
     while any(owed):
         require_finite("evaluation's observation", flatten_observations(env.observation_space, env.obs), at_step)
-        results = [slot.step(policy(*view)) for slot, view in zip(env.slots, seen, strict=True)]
+        results = list(map(Slot.step, env.slots, policy(*zip(*seen, strict=True))))
         env.advance()
         on_step(env, len(seeds[::count]) - owed[0])  # the picture is the first slot's
         for i, result in enumerate(results):

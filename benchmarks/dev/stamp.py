@@ -148,6 +148,11 @@ class Support:
             pieces = [piece for name in names if (piece := self.find(name, own))]
             found += pieces
             wanted = wanted.union(*(global_names(piece.text) for piece in pieces))
+        for source in self.shared.values():
+            if "Args" in source.named and source is not self.shared["flags"] and any(
+                    piece.file == source.file for piece in found):
+                found = [replace(piece, text=merged(piece.text, source.named["Args"].text)) if piece.name == "Args"
+                         else piece for piece in found]
         return sorted(found, key=lambda piece: (not piece.name, self.rank(piece), piece.place))
 
     def rank(self, piece: Piece) -> int:

@@ -1,5 +1,6 @@
 """An agent's greedy `act` as a module from tensors to tensors, which an exporter can follow."""
 
+import functools
 import inspect
 from typing import Any
 from unittest import mock
@@ -57,7 +58,11 @@ class Policy(nn.Module):
         ends: dict[str, Any] = {"env_actions": lambda action: [env_actions(agent.action_space, action)],
                                 self.memory or "history": given.get("state")}
         masks = {"legal_choices": lambda *_: self.legal(obs, given.get("action_mask"))}
+        # An exporter cannot follow inference_mode, and copies of release 0.1 have only `act`.
+        methods = {name: functools.partial(inspect.unwrap(getattr(type(agent), name)), agent)
+                   for name in ("act", "act_on_many") if hasattr(agent, name)}
         with (mock.patch.object(self.script, "as_input", lambda *_: obs / self.divisors),
-              mock.patch.dict(vars(agent), ends), mock.patch.dict(vars(getattr(agent, "actor", agent)), masks)):
-            action = inspect.unwrap(type(agent).act)(agent, None)  # an exporter cannot follow inference_mode
+              mock.patch.dict(vars(agent), ends | methods),
+              mock.patch.dict(vars(getattr(agent, "actor", agent)), masks)):
+            action = agent.act(None)
             return (action, getattr(agent, self.memory)) if self.memory else (action,)

@@ -85,6 +85,15 @@ def require_fit(env: Any, agent: Any) -> None:
         raise HarnessError(f"The environment has the spaces {theirs}, but the agent has {ours}.")
 
 
+def greedy_policy(module: Any, agent: Any, env: Any) -> Callable[[Any, dict[str, Any]], Any]:
+    """For one episode."""
+    if hasattr(module, "episode_policy"):  # as in copies of release 0.1
+        return module.episode_policy(agent, env)
+    getattr(agent, "reset", lambda: None)()
+    policy = module.batch_policy(agent, [env])
+    return lambda obs, info: policy([obs], [info])[0]
+
+
 def record(run: Path, episodes: int, out: Path, script: Path | None = None, seed: int = 0, **given: Any) -> None:
     """`given` may hold `env_id` and `env_kwargs`."""
     if out.suffix != ".npz":
@@ -94,7 +103,7 @@ def record(run: Path, episodes: int, out: Path, script: Path | None = None, seed
     module = load_script(script or script_of(run))
     try:
         checkpoint, agent = module.read_checkpoint(run), module.load_agent(run)
-        if not hasattr(module, "episode_policy"):
+        if not hasattr(module, "play_episodes") and not hasattr(module, "episode_policy"):
             raise HarnessError(f"{run} is of a script that plays no episodes.")
         if isinstance(agent.action_space, spaces.Dict):
             raise HarnessError(f"{run} has several agents. Demonstrations are of one.")
@@ -102,7 +111,7 @@ def record(run: Path, episodes: int, out: Path, script: Path | None = None, seed
         with contextlib.closing(open_env(module, checkpoint, given)) as env:
             require_fit(env, agent)
             cap = (env.spec and env.spec.max_episode_steps) or EPISODE_CAP
-            played = [play_episode(env, module.episode_policy(agent, env), seed + n, cap) for n in range(episodes)]
+            played = [play_episode(env, greedy_policy(module, agent, env), seed + n, cap) for n in range(episodes)]
     except module.UsageError as error:
         raise HarnessError(str(error)) from error
     arrays, returns = as_arrays(steps for steps, _ in played), [total for _, total in played]

@@ -77,7 +77,7 @@ def test_the_picture_has_a_bar_for_each_move_and_a_window_takes_the_newest_check
     shutil.copytree("old", "run")
     agent, env = snake.load_agent("run"), snake.make_env(snake.Args(board_size=4, play="run"), "human")
     snake.train(snake.Args(resume="run", total_timesteps=128))
-    snake.episode_policy(agent, env)
+    snake.batch_policy(agent, [env])
     assert torch.equal(agent.actor[0].weight, checkpoint()["agent"]["actor.0.weight"])
     assert not torch.equal(agent.actor[0].weight, checkpoint("old")["agent"]["actor.0.weight"])
     obs, info = env.reset(seed=0)

@@ -9,7 +9,6 @@ from .. import flags
 from ..atari import make_env
 from ..errors import require
 from ..flags import require_one_rollout
-from ..memory import episode_policy
 from ..pixels import require_pixels_and_buttons
 from ..workers import require_cpu, start_envs, work
 

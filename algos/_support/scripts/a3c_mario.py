@@ -13,7 +13,6 @@ from torch import nn
 from .. import flags
 from ..errors import UsageError, require
 from ..flags import require_one_rollout
-from ..memory import episode_policy
 from ..workers import require_cpu, start_envs, work
 
 

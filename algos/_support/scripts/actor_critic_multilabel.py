@@ -41,6 +41,7 @@ class Args(flags.Args):
     """Stop at the first evaluation whose validation example-F1 reaches this."""
     env_kwargs: ClassVar[dict[str, Any]] = {}  # the run support reads these five, which have no meaning for a table
     eval_episodes: ClassVar[int] = 1
+    eval_envs: ClassVar[int] = 1
     eval_greedy: ClassVar[bool] = True
     render: ClassVar[bool] = False
     video: ClassVar[None] = None

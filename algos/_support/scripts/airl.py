@@ -3,6 +3,7 @@
 import gymnasium as gym
 from gymnasium import spaces
 
+from ..demonstrations import new_args
 from ..errors import require
 from ..flags import Args, require_minibatches, require_one_rollout
 from ..spaces import require_actions

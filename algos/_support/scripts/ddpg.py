@@ -7,7 +7,6 @@ from gymnasium import spaces
 from pydantic import NonNegativeInt
 
 from .. import flags
-from ..memory import episode_policy
 from ..replay import read_checkpoint, require_one_update
 from ..spaces import require_actions
 

@@ -22,7 +22,7 @@ class Args(flags.Args):
     eval_every: NonNegativeInt = 6_000
     eval_episodes: NonNegativeInt = 1
     env_kwargs: ClassVar[dict[str, Any]] = {}  # the problem is in this file
-    former: ClassVar[dict[str, Any]] = {"assets": ["*"]}
+    former: ClassVar[dict[str, Any]] = {"assets": ["*"], "validate_every": 0}
 
     def __post_init__(self) -> None:
         self.data = self.data and os.path.abspath(self.data)  # so that the run opens from any folder

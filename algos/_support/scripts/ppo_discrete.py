@@ -1,6 +1,6 @@
 """This script's own"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -25,5 +25,5 @@ def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Spac
     fit_defaults(args, [require_one_rollout, require_minibatches], num_steps=32, num_minibatches=2)
 
 
-def episode_policy(agent: Agent, env: gym.Env, greedy: bool = True) -> Callable[[Any, dict[str, Any]], Any]:
-    return lambda obs, info: agent.act(obs, greedy, action_mask=info.get("action_mask"))
+def batch_policy(agent: Agent, envs: Sequence[gym.Env], greedy: bool = True) -> Callable[[Any, Any], Any]:
+    return lambda observations, infos: agent.act_on_many(observations, greedy, [x.get("action_mask") for x in infos])

@@ -3,7 +3,7 @@
 import math
 import os
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, cast
@@ -130,6 +130,7 @@ def start_envs(run: "Run") -> "Envs":
     return Envs(run, [GraphBuilding(run.args, run.agent.classifier) for _ in range(run.args.num_envs)])
 
 
-def episode_policy(agent: Agent, env: gym.Env, greedy: bool = True) -> Callable[[Any, dict[str, Any]], Any]:
-    cast(EachClass, env.unwrapped).building.classifier = agent.classifier
-    return lambda obs, info: agent.act(obs, greedy)
+def batch_policy(agent: Agent, envs: Sequence[gym.Env], greedy: bool = True) -> Callable[[Any, Any], Any]:
+    for env in envs:
+        cast(EachClass, env.unwrapped).building.classifier = agent.classifier
+    return lambda observations, infos: [agent.act(obs, greedy) for obs in observations]

@@ -9,7 +9,6 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 from ..errors import require
 from ..flags import Args, require_one_rollout
-from ..memory import episode_policy
 from ..spaces import require_actions
 
 

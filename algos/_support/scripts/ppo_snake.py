@@ -1,7 +1,7 @@
 """This script's own"""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, cast
 
 import gymnasium as gym
@@ -118,9 +118,9 @@ def start_envs(run: "Run") -> SnakeEnvs:
     return SnakeEnvs(run)
 
 
-def episode_policy(agent: Agent, env: gym.Env, greedy: bool = True) -> Callable[[Any, dict[str, Any]], Any]:
-    game = cast(Snake, env.unwrapped)
+def batch_policy(agent: Agent, envs: Sequence[gym.Env], greedy: bool = True) -> Callable[[Any, Any], Any]:
+    game = cast(Snake, envs[0].unwrapped)
     if game.live_run:
         restore(agent, read_checkpoint(game.live_run)["agent"])
     game.agent = agent
-    return lambda obs, info: agent.act(obs, greedy, action_mask=info["action_mask"])
+    return lambda observations, infos: agent.act_on_many(observations, greedy, [x["action_mask"] for x in infos])

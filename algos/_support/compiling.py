@@ -1,0 +1,142 @@
+"""Compiling the update"""
+
+import contextlib
+import functools
+import os
+import shutil
+import sys
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+from tqdm import tqdm
+
+from . import flags
+from .errors import UsageError, require
+
+Update = Callable[..., dict[str, Tensor]]
+
+
+class Args(flags.Args):
+    compile: bool = False
+    """Run each update as one compiled graph. It needs a C++ compiler, and about half a minute the first time."""
+
+
+def compilable(run: Any, *optimizers: torch.optim.Optimizer) -> Callable[[Update], Update]:
+    """A decorator for the update, which steps these optimisers. Without --compile it changes nothing."""
+    compiler = os.environ.get("CXX") or {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
+    require(not run.args.compile or shutil.which(compiler),
+            f"--compile needs a C++ compiler, and there is no {compiler}. Install one, or give --no-compile.")
+    return lambda update: CompiledUpdate(update, optimizers) if run.args.compile else with_advice(update, run)
+
+
+def with_advice(update: Update, run: Any) -> Update:
+    """Mentions --compile once, if the first seconds of updates foretell two minutes more."""
+    spent, first_step = 0.0, 0
+
+    def timed(*inputs: Any) -> dict[str, Tensor]:
+        nonlocal spent, first_step
+        began, first_step = time.monotonic(), first_step or run.steps
+        losses = update(*inputs)
+        if spent >= 0:
+            spent += time.monotonic() - began
+        if spent > 3 and spent * (run.args.total_timesteps - run.steps) > 120 * (run.steps - first_step) > 0:
+            tqdm.write("This run will spend minutes on updates. --compile speeds up those of small networks.")
+            spent = -1.0
+        return losses
+
+    return timed
+
+
+@torch.no_grad()
+def traceable_adam_step(optimizer: torch.optim.Optimizer, rates: Tensor) -> None:
+    """What `optimizer.step` does, in operations that the compiler can fuse. PyTorch's own is opaque to it."""
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        (beta1, beta2), decay = group["betas"], group["weight_decay"]
+        for weight in (weight for weight in group["params"] if weight.grad is not None):
+            state, gradient = optimizer.state[weight], weight.grad
+            if isinstance(optimizer, torch.optim.AdamW) or group.get("decoupled_weight_decay"):
+                weight.mul_(1 - rate * decay)
+            elif decay:
+                gradient = gradient + decay * weight
+            step = state["step"].add_(1)
+            mean = state["exp_avg"].lerp_(gradient, 1 - beta1) / (1 - beta1**step)
+            square = state["exp_avg_sq"].lerp_(gradient.square(), 1 - beta2) / (1 - beta2**step)
+            weight.sub_(rate * mean / (square.sqrt() + group["eps"]))
+
+
+class CompiledUpdate:
+    """Records all that one update does to tensors, from the loss to Adam's step, and replays it as one graph.
+
+    Tensors, named tuples of them and floats are the graph's inputs, as are the learning rates. Other arguments choose
+    among graphs. Whatever else the update reads in Python is frozen, so it is recorded twice more to see any change.
+    """
+
+    def __init__(self, update: Update, optimizers: tuple[torch.optim.Optimizer, ...]) -> None:
+        require(all(type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and not optimizer.defaults["amsgrad"]
+                    and not optimizer.defaults["maximize"] for optimizer in optimizers), "--compile needs plain Adam.")
+        self.update, self.optimizers, self.is_replayable = update, optimizers, True
+        self.calls, self.graphs = Counter[tuple](), dict[tuple, Any]()
+
+    def __call__(self, *inputs: Any) -> dict[str, Tensor]:
+        given = [torch.tensor(x) if isinstance(x, float) else x for x in inputs]
+        parts = [part for x in given for part in (x if isinstance(x, tuple) else [x])]
+        kind = tuple(part.shape if isinstance(part, Tensor) else part for part in parts)
+        self.calls[kind] += 1
+        if self.calls[kind] == 1 or not self.is_replayable:  # the first call makes Adam's state
+            return self.update(*inputs)
+        tensors = [part.contiguous() for part in parts if isinstance(part, Tensor)]
+        tensors += [tensors[0].new_tensor([group["lr"] for group in optimizer.param_groups], dtype=torch.float)
+                    for optimizer in self.optimizers]
+        if self.calls[kind] in (2, 100, 10_000):
+            return self.record(kind, given, tensors)
+        _, replay, names = self.graphs[kind]
+        try:
+            with torch.no_grad():
+                return {name: x.clone() for name, x in zip(names, replay(*tensors), strict=True)}  # CUDA reuses them
+        except RuntimeError as error:
+            if self.calls[kind] > 3:
+                raise
+            cause = " ".join(str(error).split())[:200]
+            raise UsageError(f"The update does not compile. Go on with --no-compile. {cause}") from error
+
+    def record(self, kind: tuple, given: list[Any], tensors: list[Tensor]) -> dict[str, Tensor]:
+        """Makes the update in the ordinary way meanwhile."""
+        def of_tensors(*flat: Tensor) -> list[Tensor]:
+            def swapped(x: Any) -> Any:
+                return type(x)(*map(swapped, x)) if isinstance(x, tuple) else next(rest) if torch.is_tensor(x) else x
+
+            rest = iter(flat)
+            inputs = list(map(swapped, given))
+            with contextlib.ExitStack() as undo:
+                for optimizer, rates in zip(self.optimizers, rest, strict=True):
+                    vars(optimizer)["step"] = functools.partial(traceable_adam_step, optimizer, rates)
+                    undo.callback(delattr, optimizer, "step")
+                losses.update(self.update(*inputs))
+            return [loss.detach() for loss in losses.values()]
+
+        losses: dict[str, Tensor] = {}
+        try:
+            graph = make_fx(of_tensors)(*(x.clone() for x in tensors))  # or one tensor given twice would stay one
+        except RuntimeError as error:
+            raise UsageError("--compile cannot follow an update that turns a tensor into a Python value, as `item` and "
+                             f"`if` do. Go on with --no-compile. {str(error)[:100]}") from error
+        if kind not in self.graphs:
+            tqdm.write("Compiling the update. A later run with the same sizes finds it in PyTorch's cache.")
+            options: Any = {"triton.cudagraphs" if tensors[0].is_cuda else "cpp_wrapper": True, "fallback_random": True}
+            self.graphs[kind] = graph, torch.compile(graph, fullgraph=True, dynamic=False, options=options), [*losses]
+        elif not same_graph(graph, self.graphs[kind][0]):
+            self.is_replayable = False
+            warnings.warn("The update reads a Python value that has changed since it was compiled, so it goes on "
+                          "uncompiled. Pass that value to it as an argument.", stacklevel=1)
+        return losses
+
+
+def same_graph(new: torch.fx.GraphModule, old: torch.fx.GraphModule) -> bool:
+    constants = zip(new.state_dict().values(), old.state_dict().values(), strict=False)
+    return new.code == old.code and all(torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in constants)
