@@ -1255,20 +1255,7 @@ def normalize_rollout(agent: Agent, args: Args, rollout: Transitions) -> Transit
     return seen if seen.obs.abs().max() < 50 else in_standard_units(agent, rollout)
 
 
-# ── For programs that import these
-def gaussian_log_prob(z: Tensor, log_std: Tensor) -> Tensor:
-    """log N(a; μ, σ) = Σ_i -z_i²/2 - log σ_i - log √(2π), where z = (a - μ) / σ. Sums over the last axis."""
-    return (-0.5 * z.square() - log_std - 0.5 * math.log(2 * math.pi)).sum(dim=-1)
-
-
-# ── This script's own
-def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
-    require_actions(action_space, spaces.Discrete, spaces.Box)
-    require_one_rollout(args)
-    if isinstance(observation_space, spaces.Discrete) and "norm_obs" not in args.given and not args.resume:
-        args.norm_obs = False  # one-hots have no units, and standardised they are all alike until visited
-
-
+# ── The maze
 class SparseMaze(gym.Env):
     """The default task. The observation is the agent's cell, and only reaching G pays: 1, which ends the episode."""
 
@@ -1304,6 +1291,20 @@ class SparseMaze(gym.Env):
         colors = np.array([{"#": (60, 60, 70), "G": (0, 158, 115)}.get(cell, (245, 245, 245)) for cell in self.CELLS])
         colors[self.cell] = (213, 94, 0)
         return colors.astype(np.uint8).reshape(-1, self.WIDTH, 3).repeat(32, axis=0).repeat(32, axis=1)
+
+
+# ── For programs that import these
+def gaussian_log_prob(z: Tensor, log_std: Tensor) -> Tensor:
+    """log N(a; μ, σ) = Σ_i -z_i²/2 - log σ_i - log √(2π), where z = (a - μ) / σ. Sums over the last axis."""
+    return (-0.5 * z.square() - log_std - 0.5 * math.log(2 * math.pi)).sum(dim=-1)
+
+
+# ── This script's own
+def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
+    require_actions(action_space, spaces.Discrete, spaces.Box)
+    require_one_rollout(args)
+    if isinstance(observation_space, spaces.Discrete) and "norm_obs" not in args.given and not args.resume:
+        args.norm_obs = False  # one-hots have no units, and standardised they are all alike until visited
 
 
 # ── The ways in

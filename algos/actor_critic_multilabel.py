@@ -155,7 +155,7 @@ class Hyperparameters:
     """Examples in each minibatch."""
     validate_every: PositiveInt = 20
     """Minibatches between validations."""
-    dropout: Fraction = 0.3
+    dropout: Fraction = 0.15
     """The share of features, and of their projection, that is dropped in training."""
     weight_decay: NonNegativeFloat = 0.1
     """AdamW's decay of the weights."""

@@ -1829,7 +1829,8 @@ class Backtest(gym.Env):
         metrics = {prefix + name: value for prefix, market in markets.items()
                    for name, value in performance(market.growths, market.trades, self.periods_per_year).items()}
         best = max(metrics[f"{name}_final_value"] for name in self.baselines)
-        return metrics | {"value_over_best_baseline": metrics["final_value"] / best}
+        return metrics | {"value_over_best_baseline": metrics["final_value"] / best,
+                          "value_over_uniform": metrics["final_value"] / metrics["uniform_final_value"]}
 
     def figure(self) -> Any:
         figure = new_figure(6.4, 4)

@@ -9,5 +9,5 @@ A variant that builds on the usual definition imports it under another name, and
 
 ORDER = ("errors", "flags", "spaces", "environments", "checkpoints", "evaluation", "run", "stepping", "scales",
          "compiling", "masks", "replay", "vectors", "processes", "workers", "ranks", "pixels", "atari", "teams",
-         "demonstrations", "pictures", "tables", "graphs", "labels", "dates", "price_columns", "prices", "portfolios",
-         "released", "scripts", "main")
+         "demonstrations", "goals", "maze", "pictures", "tables", "graphs", "labels", "dates", "price_columns",
+         "prices", "portfolios", "released", "scripts", "main")

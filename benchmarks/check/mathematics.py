@@ -16,8 +16,9 @@ from .diagnosis import Diagnosis, Unchecked
 
 # Any network will do, so its builder has no right answer. Loops and updates are judged by the experiments.
 NOT_MATHEMATICS = {
-    "tanh_mlp", "relu_mlp", "conv_net", "make_policy", "train", "learn", "ppo_update",
-    "collect_rollout", "collect_joint_rollout", "collect_masked_rollout", "collect_scored_rollout", "collect_sequences"}
+    "tanh_mlp", "relu_mlp", "conv_net", "layer_norm_mlp", "make_policy", "train", "learn", "ppo_update", "ppo_step",
+    "validate", "collect_rollout", "collect_joint_rollout", "collect_masked_rollout", "collect_scored_rollout",
+    "collect_sequences"}
 
 
 def pure_functions(path: Path) -> list[str]:

@@ -84,7 +84,7 @@ def test_a_python_value_that_changes_is_noticed_and_a_float_argument_is_followed
 
 @only("dqn")
 def test_an_update_that_reads_a_tensor_in_python_is_refused_and_the_run_goes_on_uncompiled(script, replays):
-    copy = load_script(edited_copy("dqn", "        q_loss.backward()\n", "        (q_loss / q_loss.item()).backward()\n"))
+    copy = load_script(edited_copy("dqn", "q_loss.backward()", "(q_loss / q_loss.item()).backward()"))
     with pytest.raises(ValueError, match="Python value"):
         copy.train(copy.Args(**script.flags(compile=True)))
     assert copy.train(copy.Args(resume="run", compile=False))["status"] == "finished"

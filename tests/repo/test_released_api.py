@@ -12,6 +12,7 @@ from benchmarks.report.runs import read_scalars
 
 RELEASED = read(ROOT / "tests/fixtures/api_0.1.json")
 RETUNED = {
+    "actor_critic_multilabel": "dropout", "airl": "env_id", "gail": "env_id",
     "a2c": "gamma", "dqn": "learning_rate target_network_frequency end_e exploration_fraction batch_size",
     "ppo_continuous": "gamma gae_lambda ent_coef", "ppo_distributed": "gamma gae_lambda ent_coef",
     "naf": "temperature", "ppo_discrete": "learning_rate num_steps update_epochs num_minibatches clip_coef",

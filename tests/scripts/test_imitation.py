@@ -11,10 +11,11 @@ from envs import Toy
 from exemptions import IMITATORS
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import checkpoint, only, plainrl, toy_demos, weights
+from kit import checkpoint, edited_copy, only, plainrl, toy_demos, weights
 from minari.data_collector import EpisodeBuffer
 
 from benchmarks.run.record import as_arrays, play_episode
+from benchmarks.scripts import load_script
 
 imitators = only(*sorted(IMITATORS))
 
@@ -125,3 +126,22 @@ def test_record_writes_what_an_imitator_reads(copies, teacher, options):
                              (["nowhere", "--out", "a.npz"], "no nowhere")]:
         code, _, err = plainrl("record", *words)
         assert code == 2 and complaint in err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["airl", "gail"])
+def test_the_default_task_cannot_be_solved_blind(name):
+    """`plainrl regress` shows that the sighted scripts pass -250 by then."""
+    blind = load_script(edited_copy(name, "with_absorbing_state(logits,", "with_absorbing_state(0 * logits,"))
+    result = blind.train(blind.Args(run_dir="run", eval_every=0, discriminator_updates=1))
+    assert np.mean(result["eval_returns"]) < -800
+
+
+@only("airl", "gail")
+def test_cartpole_has_its_own_demonstrations_and_is_the_default_beside_a_file(script):
+    tiny = script.flags(env_id="CartPole-v1", demos=None, eval_episodes=0)
+    assert script.train(script.Args(**tiny))["status"] == "finished"
+    np.savez("pole.npz", **script.controller_demos(script.Args(env_id="CartPole-v1")))
+    del tiny["env_id"]
+    assert script.train(script.Args(**tiny | {"demos": "pole.npz", "run_dir": "file"}))["env_id"] == "CartPole-v1"
+    assert torch.equal(weights("file"), weights())

@@ -131,3 +131,24 @@ def test_a_resume_cannot_go_from_a_file_to_the_synthetic_market_or_back(script):
 @undrawn
 def test_a_synthetic_market_says_so(script):
     assert "is synthetic" in script.cli(*script.words()).out
+
+
+@both
+@undrawn
+def test_only_a_lead_on_the_validation_days_earns_trust(script):
+    """One asset gains 1% a day throughout, or only outside the validation days. The agent is made to hold it."""
+    def trust(gains):
+        prices = np.exp(np.cumsum(np.column_stack([gains, np.zeros(103)]), axis=0)) * (1 + 0.001 * np.eye(103, 2))
+        args = script.Args(validation_fraction=0.3)
+        args.prices = script.Prices(np.arange(103), prices)
+        market = script.Market(args, range(20, 30), 10)
+        agent = script.Agent(args, market.observation_space, market.action_space)
+        scorer = getattr(agent, "scorer", None) or agent.actor
+        scorer.register_forward_hook(lambda *_: torch.tensor([[0.0, 30, 0]]))
+        script.validate(agent, args)
+        return agent.caution.trust.item(), agent.act(market.reset()[0])
+
+    held_out = np.isin(np.arange(103) - 1, range(60, 85))  # the 83 decisions are 41, 25 and 17
+    assert trust(np.full(103, 0.01))[0] > 0.99
+    unearned, weights = trust(np.where(held_out, -0.01, 0.01))
+    assert unearned == 0 and weights.tolist() == [0, 0.5, 0.5]

@@ -59,3 +59,15 @@ def asset_features(f: Function) -> None:
     obs = [*tensor([0.0, 1, 0, -4, -1, 4]).exp().tolist(), 0.5, 0.2, 0.3]
     f([obs], 2).gives([[[1 / 3, -1 / 3, 0.2], [1, 5 / 3, 0.3]]])
     f([[1, 1, 0.4, 0.6]], 1).gives([[[0, 0.6]]])  # prices that stand still
+
+
+@answer("lead")
+def earned_trust(f: Function) -> None:
+    # Four leads of m ± √3 have a standard error of 1.
+    for mean, trust in [(4, 0.75), (20, 0.99), (1.9, 0), (-9, 0)]:
+        f(mean + sqrt(3) * np.array([1, -1, 1, -1])).gives(trust)
+
+
+@answer("trust", forward="weights")
+def Caution(f: Function) -> None:
+    f(0.25).method_gives("forward", tensor([[0.4, 0.6, 0]]), expected=[[0.1, 0.525, 0.375]])
