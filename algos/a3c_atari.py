@@ -338,10 +338,12 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
 # ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
 # Stamped from PlainRL's algos/_support/ by `make stamp`. In a copy it is ordinary code, and yours to edit.
 
+import atexit
 import contextlib
 import copy
 import errno
 import functools
+import gc
 import importlib.util
 import json
 import multiprocessing
@@ -696,7 +698,7 @@ def env_from_id(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
         refuse_mistake(args, error, options)
         raise
     require(isinstance(env, kinds), f"{args.env_id} gave {env!r}, where a gymnasium.Env is needed. A VectorEnv sets "
-            "its own time limit, and suits ppo_discrete, ppo_continuous and sac_continuous.")
+            "its own time limit, and suits ppo_discrete, ppo_continuous, sac_continuous and pqn.")
     limit = isinstance(env, gym.Env) and options.get("max_episode_steps")
     return gym.wrappers.TimeLimit(env, limit) if limit else env
 
@@ -1542,6 +1544,7 @@ def parse_flags() -> Args:
 def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe has no γ
+    atexit.register(gc.freeze)  # or the exit spends most of a second collecting PyTorch's modules
     args = parse_flags()
     try:
         if args.play:

@@ -361,10 +361,12 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
 # ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
 # Stamped from PlainRL's algos/_support/ by `make stamp`. In a copy it is ordinary code, and yours to edit.
 
+import atexit
 import contextlib
 import copy
 import errno
 import functools
+import gc
 import importlib.util
 import json
 import os
@@ -379,7 +381,7 @@ import traceback
 import warnings
 import zipfile
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, field
 from importlib.machinery import PathFinder
 from importlib.metadata import version
@@ -728,7 +730,7 @@ def make_env(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
         refuse_mistake(args, error, options)
         raise
     require(isinstance(env, kinds), f"{args.env_id} gave {env!r}, where a gymnasium.Env is needed. A VectorEnv sets "
-            "its own time limit, and suits ppo_discrete, ppo_continuous and sac_continuous.")
+            "its own time limit, and suits ppo_discrete, ppo_continuous, sac_continuous and pqn.")
     limit = isinstance(env, gym.Env) and options.get("max_episode_steps")
     return gym.wrappers.TimeLimit(env, limit) if limit else env
 
@@ -1204,13 +1206,16 @@ class Envs:
         require_finite("observation", obs, self.run.steps)
         return torch.from_numpy(obs).to(self.run.device)
 
+    def results(self, actions: Any) -> Iterable[Any]:
+        started = [env.step(action) for env, action in zip(self.envs, actions, strict=True)]  # subprocesses overlap
+        return zip(*[checked_step(*result) for result in started], strict=True)
+
     def step(self, action: Tensor) -> Transitions:
         run, obs = self.run, self.obs
         run.obey_signals(patience=2.0)
         if action.is_floating_point():
             require_finite("policy's action", action.cpu().numpy(), run.steps)
-        results = [env.step(a) for env, a in zip(self.envs, run.agent.env_actions(action), strict=True)]
-        observations, reward, terminated, truncated, infos = zip(*[checked_step(*x) for x in results], strict=True)
+        observations, reward, terminated, truncated, infos = self.results(run.agent.env_actions(action))
         run.steps += len(self.envs)
         outcome = np.array([reward, terminated, truncated], np.float32)
         require_finite("reward", outcome, run.steps)
@@ -1340,6 +1345,7 @@ def parse_flags() -> Args:
 def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe has no γ
+    atexit.register(gc.freeze)  # or the exit spends most of a second collecting PyTorch's modules
     args = parse_flags()
     try:
         if args.play:

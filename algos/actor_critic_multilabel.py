@@ -361,11 +361,13 @@ def train(args: "Args", callback: Callable | None = None) -> dict[str, Any]:
 # ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
 # Stamped from PlainRL's algos/_support/ by `make stamp`. In a copy it is ordinary code, and yours to edit.
 
+import atexit
 import codecs
 import contextlib
 import csv
 import errno
 import functools
+import gc
 import io
 import json
 import os
@@ -1387,6 +1389,7 @@ def parse_flags() -> Args:
 def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe has no γ
+    atexit.register(gc.freeze)  # or the exit spends most of a second collecting PyTorch's modules
     args = parse_flags()
     try:
         if args.play:

@@ -306,6 +306,7 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
     @compilable(run, actor_optimizer, critic_optimizer)
     def update(batch: Transitions) -> dict[str, Tensor]:
         """The agents share no weights, so one step on the sum of their losses is a step for each."""
+        batch = in_standard_units(agent, batch)
         present = agent.layout.present(batch.obs).T
 
         # 3. Move each critic toward its own agent's target.
@@ -353,7 +354,7 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
 
             # 2. Make the updates that are due.
             for _ in range(updates_due(run.steps - burst, args), updates_due(run.steps, args)):
-                losses |= update(in_standard_units(agent, buffer.sample(args.batch_size, run.device)))
+                losses |= update(buffer.sample(args.batch_size, run.device))
             run.log(losses)
     return run.result
 
@@ -361,9 +362,11 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
 # ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
 # Stamped from PlainRL's algos/_support/ by `make stamp`. In a copy it is ordinary code, and yours to edit.
 
+import atexit
 import contextlib
 import errno
 import functools
+import gc
 import importlib.util
 import json
 import os
@@ -1299,7 +1302,7 @@ class CompiledUpdate:
         tensors = [part.contiguous() for part in parts if isinstance(part, Tensor)]
         tensors += [tensors[0].new_tensor([group["lr"] for group in optimizer.param_groups], dtype=torch.float)
                     for optimizer in self.optimizers]
-        if self.calls[kind] in (2, 100, 10_000):
+        if self.calls[kind] in (2, 70, 10_000):
             return self.record(kind, given, tensors)
         _, replay, names = self.graphs[kind]
         try:
@@ -1572,6 +1575,7 @@ def parse_flags() -> Args:
 def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe has no γ
+    atexit.register(gc.freeze)  # or the exit spends most of a second collecting PyTorch's modules
     args = parse_flags()
     try:
         if args.play:

@@ -365,10 +365,12 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
 # ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
 # Stamped from PlainRL's algos/_support/ by `make stamp`. In a copy it is ordinary code, and yours to edit.
 
+import atexit
 import contextlib
 import copy
 import errno
 import functools
+import gc
 import importlib.util
 import json
 import os
@@ -1317,7 +1319,7 @@ class CompiledUpdate:
         tensors = [part.contiguous() for part in parts if isinstance(part, Tensor)]
         tensors += [tensors[0].new_tensor([group["lr"] for group in optimizer.param_groups], dtype=torch.float)
                     for optimizer in self.optimizers]
-        if self.calls[kind] in (2, 100, 10_000):
+        if self.calls[kind] in (2, 70, 10_000):
             return self.record(kind, given, tensors)
         _, replay, names = self.graphs[kind]
         try:
@@ -1554,6 +1556,7 @@ def parse_flags() -> Args:
 def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe has no γ
+    atexit.register(gc.freeze)  # or the exit spends most of a second collecting PyTorch's modules
     args = parse_flags()
     try:
         if args.play:

@@ -334,7 +334,7 @@ def validate(agent: Agent, args: "Args") -> None:
         for _ in days:
             obs, *_ = market.step(agent.act(obs))
         growths.append(market.growths)
-    agent.caution.trust.fill_(earned_trust(np.subtract(*growths)))
+    agent.caution.trust.fill_(earned_trust(np.subtract(growths[0], growths[1])))
 
 
 def train(args: "Args", callback: Callable | None = None) -> dict[str, Any]:
@@ -396,12 +396,14 @@ def train(args: "Args", callback: Callable | None = None) -> dict[str, Any]:
 # ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
 # Stamped from PlainRL's algos/_support/ by `make stamp`. In a copy it is ordinary code, and yours to edit.
 
+import atexit
 import codecs
 import contextlib
 import copy
 import csv
 import errno
 import functools
+import gc
 import io
 import json
 import os
@@ -1170,13 +1172,16 @@ class Envs:
         require_finite("observation", obs, self.run.steps)
         return torch.from_numpy(obs).to(self.run.device)
 
+    def results(self, actions: Any) -> Iterable[Any]:
+        started = [env.step(action) for env, action in zip(self.envs, actions, strict=True)]  # subprocesses overlap
+        return zip(*[checked_step(*result) for result in started], strict=True)
+
     def step(self, action: Tensor) -> Transitions:
         run, obs = self.run, self.obs
         run.obey_signals(patience=2.0)
         if action.is_floating_point():
             require_finite("policy's action", action.cpu().numpy(), run.steps)
-        results = [env.step(a) for env, a in zip(self.envs, run.agent.env_actions(action), strict=True)]
-        observations, reward, terminated, truncated, infos = zip(*[checked_step(*x) for x in results], strict=True)
+        observations, reward, terminated, truncated, infos = self.results(run.agent.env_actions(action))
         run.steps += len(self.envs)
         outcome = np.array([reward, terminated, truncated], np.float32)
         require_finite("reward", outcome, run.steps)
@@ -1268,7 +1273,7 @@ class CompiledUpdate:
         tensors = [part.contiguous() for part in parts if isinstance(part, Tensor)]
         tensors += [tensors[0].new_tensor([group["lr"] for group in optimizer.param_groups], dtype=torch.float)
                     for optimizer in self.optimizers]
-        if self.calls[kind] in (2, 100, 10_000):
+        if self.calls[kind] in (2, 70, 10_000):
             return self.record(kind, given, tensors)
         _, replay, names = self.graphs[kind]
         try:
@@ -1913,6 +1918,7 @@ def parse_flags() -> Args:
 def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe has no γ
+    atexit.register(gc.freeze)  # or the exit spends most of a second collecting PyTorch's modules
     args = parse_flags()
     try:
         if args.play:

@@ -277,6 +277,8 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
 
     @compilable(run, actor_optimizer, critic_optimizer)
     def update(batch: Transitions) -> dict[str, Tensor]:
+        batch = in_standard_units(agent, batch)
+
         # 3. Move both critics toward the soft target.
         with torch.no_grad():
             alpha = agent.log_alpha.exp() / (1 if args.autotune else agent.reward_scaler.scale())
@@ -320,7 +322,7 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
 
             # 2. Make the updates that are due.
             for _ in range(updates_due(run.steps - burst, args), updates_due(run.steps, args)):
-                losses |= update(in_standard_units(agent, buffer.sample(args.batch_size, run.device)))
+                losses |= update(buffer.sample(args.batch_size, run.device))
             run.log(losses)
     return run.result
 
@@ -328,9 +330,11 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
 # ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
 # Stamped from PlainRL's algos/_support/ by `make stamp`. In a copy it is ordinary code, and yours to edit.
 
+import atexit
 import contextlib
 import errno
 import functools
+import gc
 import importlib.util
 import json
 import os
@@ -356,7 +360,7 @@ from typing import ClassVar, Self, cast, get_origin
 import filelock
 import tyro
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import batch_space, iterate
 from pydantic import JsonValue, NonNegativeFloat, TypeAdapter, ValidationError
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.tensorboard import SummaryWriter
@@ -704,7 +708,7 @@ def env_from_id(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
         refuse_mistake(args, error, options)
         raise
     require(isinstance(env, kinds), f"{args.env_id} gave {env!r}, where a gymnasium.Env is needed. A VectorEnv sets "
-            "its own time limit, and suits ppo_discrete, ppo_continuous and sac_continuous.")
+            "its own time limit, and suits ppo_discrete, ppo_continuous, sac_continuous and pqn.")
     limit = isinstance(env, gym.Env) and options.get("max_episode_steps")
     return gym.wrappers.TimeLimit(env, limit) if limit else env
 
@@ -1180,13 +1184,16 @@ class Envs:
         require_finite("observation", obs, self.run.steps)
         return torch.from_numpy(obs).to(self.run.device)
 
+    def results(self, actions: Any) -> Iterable[Any]:
+        started = [env.step(action) for env, action in zip(self.envs, actions, strict=True)]  # subprocesses overlap
+        return zip(*[checked_step(*result) for result in started], strict=True)
+
     def step(self, action: Tensor) -> Transitions:
         run, obs = self.run, self.obs
         run.obey_signals(patience=2.0)
         if action.is_floating_point():
             require_finite("policy's action", action.cpu().numpy(), run.steps)
-        results = [env.step(a) for env, a in zip(self.envs, run.agent.env_actions(action), strict=True)]
-        observations, reward, terminated, truncated, infos = zip(*[checked_step(*x) for x in results], strict=True)
+        observations, reward, terminated, truncated, infos = self.results(run.agent.env_actions(action))
         run.steps += len(self.envs)
         outcome = np.array([reward, terminated, truncated], np.float32)
         require_finite("reward", outcome, run.steps)
@@ -1336,7 +1343,7 @@ class CompiledUpdate:
         tensors = [part.contiguous() for part in parts if isinstance(part, Tensor)]
         tensors += [tensors[0].new_tensor([group["lr"] for group in optimizer.param_groups], dtype=torch.float)
                     for optimizer in self.optimizers]
-        if self.calls[kind] in (2, 100, 10_000):
+        if self.calls[kind] in (2, 70, 10_000):
             return self.record(kind, given, tensors)
         _, replay, names = self.graphs[kind]
         try:
@@ -1460,8 +1467,7 @@ class Simulator(gym.Env):
     def advance(self) -> None:
         """Steps all the slots at once, when the first of them is asked for its result."""
         if self.actions:
-            batch: Any = create_empty_array(self.action_space, len(self.actions))
-            obs, *self.outcome, info = self.vector.step(concatenate(self.action_space, self.actions, batch))
+            obs, *self.outcome, info = self.vector.step(np.array(self.actions, self.action_space.dtype))
             self.actions = []
             self.show(obs, info)
 
@@ -1536,10 +1542,24 @@ def make_env(args: Args, **options: Any) -> gym.Env:
     return simulator
 
 
-def training_envs(run: "Run") -> list[Any]:
-    is_vector = isinstance(run.envs[0], Simulator)
-    envs = open_envs(run, 1 if is_vector else run.args.num_envs)
-    return envs[0].slots if is_vector else envs
+class SimulatorEnvs(Envs):
+    def results(self, actions: Any) -> Iterable[Any]:
+        """Only a slot that has ended, or has a mask, is asked on its own: that would be slow for hundreds."""
+        simulator = self.envs[0].simulator
+        simulator.actions = list(actions)
+        simulator.advance()
+        reward, terminated, truncated = (np.reshape(column, len(actions)) for column in simulator.outcome)
+        require(reward.dtype.kind in "biuf", f"The reward must be a number, not {reward[0]!r}.")
+        obs, infos = simulator.obs.copy(), [dict[str, Any]()] * len(actions)
+        for i in np.flatnonzero(np.logical_or(terminated, truncated) | ("action_mask" in simulator.info)):
+            obs[i], *_, infos[i] = self.envs[i].result()
+        return obs, reward, terminated.tolist(), truncated.tolist(), infos
+
+
+def start_as_they_are(run: "Run") -> Envs:
+    if isinstance(run.envs[0], Simulator):
+        return SimulatorEnvs(run, open_envs(run, 1)[0].slots)
+    return Envs(run, open_envs(run, run.args.num_envs))
 
 
 def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step: int,
@@ -1588,9 +1608,10 @@ class RandomRestart(gym.Wrapper):
 
 
 def start_envs(run: "Run") -> Envs:
-    chance, envs = run.args.restart_probability, training_envs(run)
-    require(not (chance and isinstance(envs[0], Slot)), "--restart-probability cannot restart a part of a VectorEnv.")
-    return Envs(run, [RandomRestart(env, chance) for env in envs] if chance else envs)
+    if not (chance := run.args.restart_probability):
+        return start_as_they_are(run)
+    require(not isinstance(run.envs[0], Simulator), "--restart-probability cannot restart a part of a VectorEnv.")
+    return Envs(run, [RandomRestart(env, chance) for env in open_envs(run, run.args.num_envs)])
 
 
 # ── The ways in
@@ -1630,6 +1651,7 @@ def parse_flags() -> Args:
 def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe has no γ
+    atexit.register(gc.freeze)  # or the exit spends most of a second collecting PyTorch's modules
     args = parse_flags()
     try:
         if args.play:

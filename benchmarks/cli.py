@@ -26,7 +26,7 @@ from .scripts import all_scripts, copy_script, find_script, summary
 
 SCRIPT_HELP = "a script's name, or the path of your copy"
 IMPORT_WARNING = "It imports the environment's module or file that a saved run names, so use runs that you trust."
-COMPARISON_PARTS = ["defaults", "time", "work", "threads"]
+COMPARISON_PARTS = ["defaults", "time", "wait", "work", "threads"]
 
 
 def chosen_scripts(args: argparse.Namespace) -> list[Path]:
@@ -232,7 +232,8 @@ def make_parser() -> argparse.ArgumentParser:
     regress("--full", action="store_true", help="every task with all its seeds, not the quick tier")
     regress("--out", type=Path, metavar="DIR", help="where the runs go; those already there are reused")
     speed("--repeats", type=count, default=3, metavar="N", help="default: 3")
-    compare("--only", nargs="+", choices=COMPARISON_PARTS, help="defaults, time to solve, equal work or threads")
+    compare("--only", nargs="+", choices=COMPARISON_PARTS,
+            help="defaults, training time to solve, the whole process's, equal work or threads")
     compare("--seeds", type=count, metavar="N", help="default: 5 for time to solve, but 3 on LunarLander; otherwise 3")
     for add in (regress, compare):
         add("--task", nargs="+", action="extend", default=[], metavar="NAME", help="only these tasks")

@@ -3,7 +3,9 @@
 # Workers run ahead of the parent, which evaluates and saves at whatever step they have reached.
 A3C = {"a3c_atari", "a3c_continuous", "a3c_mario"}
 # They take only images, whose bytes are always finite. Their default tasks are too long for the quick tier.
-PIXELS = {"a3c_atari", "a3c_mario", "ppo_atari"}
+PIXELS = {"a3c_atari", "a3c_mario", "dqn_atari", "ppo_atari"}
+# It has no network, and takes only discrete observations.
+TABULAR = {"q_learning"}
 # Their environments are PettingZoo's, and their observations and actions are dicts.
 TEAMS = {"maddpg", "mappo"}
 # They learn no value in the environment's units.
@@ -21,6 +23,7 @@ ABSENT_FLAGS = [
     (OWN_PROBLEM, {"env_id"}), (APPLIED, {"env_kwargs"}),
     (NO_EPISODES, {"eval_episodes", "eval_envs", "eval_greedy", "render", "video"}),
     (SUPERVISED, {"num_envs", "num_steps"}), ({"bc"}, {"gamma", "gae_lambda", "ent_coef"}),
+    (TABULAR, {"hidden_sizes", "num_steps", "gae_lambda", "ent_coef"}), ({"pqn"}, {"gae_lambda", "ent_coef"}),
 ]
 
 

@@ -15,7 +15,7 @@ import psutil
 import pytest
 import torch
 from envs import Toy
-from exemptions import A3C, IMITATORS, OWN_PROBLEM, PIXELS, TEAMS
+from exemptions import A3C, IMITATORS, OWN_PROBLEM, PIXELS, TABULAR, TEAMS
 from groups import BOUNDED, DISCRETE
 
 from benchmarks import cli
@@ -88,7 +88,8 @@ class Script:
         return getattr(self.module, name)
 
     def toy_options(self, **options):
-        return {"actions": self.kinds[0]} | ({"observations": "pixels"} if self.name in PIXELS else {}) | options
+        observations = "pixels" if self.name in PIXELS else "discrete" if self.name in TABULAR else "box"
+        return {"actions": self.kinds[0], "observations": observations} | options
 
     def flags(self, env=None, options=None, **flags):
         """A tiny run on a test environment, or on the script's own problem."""
@@ -100,6 +101,8 @@ class Script:
         task = {} if "env_id" in flags else {"env_id": f"{ENVS}:{env or self.toy}", "env_kwargs": options}
         if self.name in IMITATORS and flags.get("env_id") != self.defaults["env_id"]:
             task["demos"] = toy_demos(self.path.parent, options["actions"], options.get("observations", "box"))
+        if self.name == "td3_her" and flags.get("env_id") != self.defaults["env_id"]:
+            task["hindsight_fraction"] = 0.0  # these have no goals, which tests/scripts/test_hindsight.py adds
         return tiny | task | flags
 
     def solo(self, path):

@@ -93,7 +93,7 @@ class CompiledUpdate:
         tensors = [part.contiguous() for part in parts if isinstance(part, Tensor)]
         tensors += [tensors[0].new_tensor([group["lr"] for group in optimizer.param_groups], dtype=torch.float)
                     for optimizer in self.optimizers]
-        if self.calls[kind] in (2, 100, 10_000):
+        if self.calls[kind] in (2, 70, 10_000):
             return self.record(kind, given, tensors)
         _, replay, names = self.graphs[kind]
         try:

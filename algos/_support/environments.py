@@ -72,7 +72,7 @@ def make_env(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
         refuse_mistake(args, error, options)
         raise
     require(isinstance(env, kinds), f"{args.env_id} gave {env!r}, where a gymnasium.Env is needed. A VectorEnv sets "
-            "its own time limit, and suits ppo_discrete, ppo_continuous and sac_continuous.")
+            "its own time limit, and suits ppo_discrete, ppo_continuous, sac_continuous and pqn.")
     limit = isinstance(env, gym.Env) and options.get("max_episode_steps")
     return gym.wrappers.TimeLimit(env, limit) if limit else env
 

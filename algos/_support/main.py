@@ -1,9 +1,11 @@
 """The ways in"""
 
+import atexit
 import contextlib
 import copy
 import errno
 import functools
+import gc
 import json
 import re
 import sys
@@ -58,6 +60,7 @@ def parse_flags() -> Args:
 def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe has no γ
+    atexit.register(gc.freeze)  # or the exit spends most of a second collecting PyTorch's modules
     args = parse_flags()
     try:
         if args.play:

@@ -18,7 +18,8 @@ from .errors import require
 from .flags import Args
 from .run import Run
 from .stepping import Envs
-from .vectors import Simulator, training_envs
+from .vectors import Simulator
+from .vectors import start_envs as start_in_this_process
 
 
 def packed(args: Args) -> Any:
@@ -116,7 +117,7 @@ def stop_processes(processes: list[Any]) -> None:
 
 def start_envs(run: "Run") -> Envs:
     if not run.args.async_envs or isinstance(run.envs[0], Simulator):  # that has its own way of stepping many
-        return Envs(run, training_envs(run))
+        return start_in_this_process(run)
     require(run.args.num_envs <= 1024, "--num-envs is at most 1,024 with --async-envs, as each is a process.")
     close_envs(run.envs)
     envs, processes = [], list[Any]()

@@ -1,7 +1,7 @@
 """The training environments"""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,13 +29,16 @@ class Envs:
         require_finite("observation", obs, self.run.steps)
         return torch.from_numpy(obs).to(self.run.device)
 
+    def results(self, actions: Any) -> Iterable[Any]:
+        started = [env.step(action) for env, action in zip(self.envs, actions, strict=True)]  # subprocesses overlap
+        return zip(*[checked_step(*result) for result in started], strict=True)
+
     def step(self, action: Tensor) -> Transitions:
         run, obs = self.run, self.obs
         run.obey_signals(patience=2.0)
         if action.is_floating_point():
             require_finite("policy's action", action.cpu().numpy(), run.steps)
-        results = [env.step(a) for env, a in zip(self.envs, run.agent.env_actions(action), strict=True)]
-        observations, reward, terminated, truncated, infos = zip(*[checked_step(*x) for x in results], strict=True)
+        observations, reward, terminated, truncated, infos = self.results(run.agent.env_actions(action))
         run.steps += len(self.envs)
         outcome = np.array([reward, terminated, truncated], np.float32)
         require_finite("reward", outcome, run.steps)

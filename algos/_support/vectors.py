@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import batch_space, iterate
 
 from .above import Agent
 from .environments import checked_step, open_envs, reset_with_seed
@@ -19,6 +19,7 @@ from .evaluation import play_episodes as play_in_instances
 from .flags import Args
 from .run import Run
 from .spaces import flatten_observations
+from .stepping import Envs
 
 
 class Simulator(gym.Env):
@@ -45,8 +46,7 @@ class Simulator(gym.Env):
     def advance(self) -> None:
         """Steps all the slots at once, when the first of them is asked for its result."""
         if self.actions:
-            batch: Any = create_empty_array(self.action_space, len(self.actions))
-            obs, *self.outcome, info = self.vector.step(concatenate(self.action_space, self.actions, batch))
+            obs, *self.outcome, info = self.vector.step(np.array(self.actions, self.action_space.dtype))
             self.actions = []
             self.show(obs, info)
 
@@ -121,10 +121,24 @@ def make_env(args: Args, **options: Any) -> gym.Env:
     return simulator
 
 
-def training_envs(run: "Run") -> list[Any]:
-    is_vector = isinstance(run.envs[0], Simulator)
-    envs = open_envs(run, 1 if is_vector else run.args.num_envs)
-    return envs[0].slots if is_vector else envs
+class SimulatorEnvs(Envs):
+    def results(self, actions: Any) -> Iterable[Any]:
+        """Only a slot that has ended, or has a mask, is asked on its own: that would be slow for hundreds."""
+        simulator = self.envs[0].simulator
+        simulator.actions = list(actions)
+        simulator.advance()
+        reward, terminated, truncated = (np.reshape(column, len(actions)) for column in simulator.outcome)
+        require(reward.dtype.kind in "biuf", f"The reward must be a number, not {reward[0]!r}.")
+        obs, infos = simulator.obs.copy(), [dict[str, Any]()] * len(actions)
+        for i in np.flatnonzero(np.logical_or(terminated, truncated) | ("action_mask" in simulator.info)):
+            obs[i], *_, infos[i] = self.envs[i].result()
+        return obs, reward, terminated.tolist(), truncated.tolist(), infos
+
+
+def start_envs(run: "Run") -> Envs:
+    if isinstance(run.envs[0], Simulator):
+        return SimulatorEnvs(run, open_envs(run, 1)[0].slots)
+    return Envs(run, open_envs(run, run.args.num_envs))
 
 
 def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step: int,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from . import arguments, exploration, imitation_probes, probes, resuming, settings, team_probes, wiring
+from . import arguments, exploration, imitation_probes, probes, resuming, settings, special_probes, team_probes, wiring
 from .subject import Subject
 
 
@@ -28,9 +28,9 @@ FROM_REWARDS = (
     Experiment(probes.fixed_targets, needs=VALUES),
     Experiment(probes.discrete_choice, lambda subject: "discrete" in subject.kinds),
     Experiment(probes.continuous_choice, lambda subject: "box" in subject.kinds),
-    Experiment(probes.credit, lambda subject: not subject.off_policy, LEARNS),
+    Experiment(probes.credit, lambda subject: not (subject.off_policy or subject.has("start_e")), LEARNS),
     Experiment(probes.delayed_reward, needs=LEARNS),
-    Experiment(probes.later_choice, lambda subject: subject.off_policy, LEARNS),
+    Experiment(probes.later_choice, lambda subject: subject.off_policy or subject.has("start_e"), LEARNS),
     Experiment(probes.entropy_bonus, lambda subject: subject.has("alpha"), (*VALUES, probes.time_limits)),
     Experiment(probes.target_smoothing, lambda subject: subject.has("policy_noise"), LEARNS),
     Experiment(probes.trust_region, lambda subject: "discrete" in subject.kinds and (
@@ -40,6 +40,9 @@ FROM_REWARDS = (
         subject.flags.get(flag) for flag in ("norm_obs", "norm_reward")), (*LEARNS, probes.saved_normalizer)),
     Experiment(probes.action_masks, lambda subject: subject.takes_masks),
     Experiment(probes.memory, lambda subject: subject.remembers, LEARNS),
+    Experiment(special_probes.on_policy_values, lambda subject: subject.tabular, LEARNS),
+    Experiment(special_probes.hindsight, lambda subject: subject.has("hindsight_fraction"), LEARNS),
+    Experiment(special_probes.novelty, lambda subject: subject.has("bonus_gamma"), LEARNS),
     Experiment(team_probes.central_critic, lambda subject: subject.team, VALUES),
     Experiment(team_probes.early_exit, lambda subject: subject.team, VALUES),
     Experiment(team_probes.own_rewards, lambda subject: subject.team, LEARNS),
@@ -54,9 +57,11 @@ FROM_DEMONSTRATIONS = (
 BOOKKEEPING = Experiment(probes.bookkeeping, lambda subject: subject.has("num_envs"))
 STEPS = (wiring.gradient_flow,)
 WIRING = (
-    Experiment(wiring.gradient_flow),
-    Experiment(wiring.fresh_gradients, needs=STEPS),
-    Experiment(wiring.target_updates, lambda subject: subject.off_policy, STEPS),
+    Experiment(wiring.gradient_flow, lambda subject: not subject.tabular),
+    Experiment(wiring.fresh_gradients, lambda subject: not subject.tabular, STEPS),
+    Experiment(wiring.target_updates, lambda subject: subject.off_policy and not subject.has("norm_warmup"), STEPS),
+    Experiment(special_probes.joint_batch, lambda subject: subject.has("norm_warmup"), STEPS),
+    Experiment(special_probes.priorities, lambda subject: subject.has("prioritized"), STEPS),
     Experiment(wiring.old_policy, lambda subject: subject.has("clip_coef", "update_epochs"), STEPS),
     # TRPO's bonus is in no loss that it calls `backward` on.
     Experiment(wiring.entropy_sign, lambda subject: subject.has("ent_coef") and not subject.has("cg_iterations"),
@@ -66,15 +71,15 @@ WIRING = (
     Experiment(arguments.advantages, lambda subject: subject.has("gae_lambda")),
     Experiment(arguments.target_values, lambda subject: subject.off_policy),
     Experiment(settings.flag_effects, lambda subject: any(map(subject.has, settings.CONTRASTS)), STEPS),
-    Experiment(settings.schedules, lambda subject: not subject.has("num_workers") and bool(
+    Experiment(settings.schedules, lambda subject: not (subject.has("num_workers") or subject.tabular) and bool(
         subject.flags.get("anneal_lr") or subject.flags.get("anneal_kl")), STEPS),
-    Experiment(settings.update_counts, lambda subject: subject.has("num_envs") and not subject.has("num_workers"),
-               STEPS),
+    Experiment(settings.update_counts,
+               lambda subject: subject.has("num_envs", "hidden_sizes") and not subject.has("num_workers"), STEPS),
     Experiment(settings.target_copies, lambda subject: subject.has("target_network_frequency"),
                (wiring.target_updates,)),
-    Experiment(settings.alpha_tuning, lambda subject: subject.has("autotune", "target_entropy"), STEPS),
+    Experiment(settings.alpha_tuning, lambda subject: subject.has("autotune"), STEPS),
     Experiment(exploration.random_actions,
-               lambda subject: subject.has("start_e", "end_e") and "discrete" in subject.kinds),
+               lambda subject: subject.has("start_e", "end_e", "hidden_sizes") and "discrete" in subject.kinds),
     Experiment(exploration.action_noise, lambda subject: subject.has("exploration_noise") and "box" in subject.kinds),
     Experiment(exploration.warm_up, lambda subject: subject.off_policy and bool(subject.kinds)),
     Experiment(exploration.sampling, lambda subject: subject.off_policy and "box" in subject.kinds,

@@ -18,17 +18,20 @@ class ActionOutsideSpace(Exception):
 
 
 class Probe(gym.Env):
-    """A few states, observed one-hot or, with `pixels`, as the lit square of a 4 × 4 image.
+    """A few states, observed one-hot; with `pixels`, as the lit square of a 4 × 4 image; with `tabular`, by number.
 
     `tally` names a file to which `close` adds the number of steps taken.
     """
 
     states = 2
 
-    def __init__(self, actions: str = "discrete", tally: str | None = None, pixels: bool = False) -> None:
+    def __init__(self, actions: str = "discrete", tally: str | None = None, pixels: bool = False,
+                 tabular: bool = False) -> None:
         self.observation_space = spaces.Box(0, 255, (4, 4), np.uint8) if pixels else spaces.Box(0, 1, (self.states,))
         self.action_space = spaces.Discrete(2) if actions == "discrete" else spaces.Box(-1, 1, (1,))
-        self.tally, self.pixels, self.steps_taken = tally, pixels, 0
+        self.tally, self.pixels, self.tabular, self.steps_taken = tally, pixels, tabular, 0
+        if tabular:
+            self.observation_space = spaces.Discrete(self.states)
 
     def first_state(self) -> int:
         return 0
@@ -39,7 +42,7 @@ class Probe(gym.Env):
     def observe(self, state: int) -> Any:
         if self.pixels:
             return 255 * np.eye(16, dtype=np.uint8)[state].reshape(4, 4)
-        return np.eye(self.states, dtype=np.float32)[state]
+        return state if self.tabular else np.eye(self.states, dtype=np.float32)[state]
 
     def info(self) -> dict[str, Any]:
         return {}
@@ -211,13 +214,13 @@ class Wander(Probe):
 
 
 class Idle(Probe):
-    """Pays nothing for ever, whatever the three-dimensional action: all value is entropy."""
+    """Pays nothing for ever, for any of 8 actions or any point in 3 dimensions: all value is entropy."""
 
     states, max_episode_steps = 1, 20
 
     def __init__(self, actions: str = "box", bound: float = 1.0) -> None:
         super().__init__(actions)
-        self.action_space = spaces.Box(-bound, bound, (3,))
+        self.action_space = spaces.Discrete(8) if actions == "discrete" else spaces.Box(-bound, bound, (3,))
 
     def move(self, action: Any) -> Outcome:
         return 0, 0.0, False, False

@@ -139,7 +139,7 @@ def later_choice(subject: Subject) -> str:
 
 def entropy_bonus(subject: Subject) -> str:
     """With α = 0.1, the best policy is uniform: Q = γ α H / (1 - γ) with H = 3 ln 2, less a little for tanh's shape."""
-    trained = subject.train(Idle, 200, {"actions": "box"}, alpha=0.1)
+    trained = subject.train(Idle, 200, alpha=0.1)
     return compare("Q", [trained.value(0)], [0.9 * 3 * math.log(2)], 0.2, {
         "the log-probability lacks the tanh correction, so a wider Gaussian always seems more random": [9.2],
         "the log-probability is averaged over the action's dimensions, not summed": [0.62],

@@ -68,7 +68,7 @@ def resume(subject: Subject) -> str:
     if len(broken.variables) != 2 or last_weights(trained(Turns(subject, False))) != whole:
         raise Unchecked("two runs from one seed differ, or the loop does not ask `run.continues`")
     before, after = broken.variables
-    lost = [name for name in after if before.get(name) != after[name] and name not in ("losses", "noise")]
+    lost = [name for name in after if before.get(name) != after[name] and name not in ("losses", "noise", "upcoming")]
     raise Diagnosis("a run that is stopped and resumed ends with other weights than one that is not. "
                     + (f"It does not get back: {', '.join(lost)}. " if lost else "")
                     + "Give what must last to run.training(...), as an object with a state_dict")

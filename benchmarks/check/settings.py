@@ -15,7 +15,8 @@ from .watched import problems, watched_run
 # For each flag that carries a part of an algorithm, two values that must end in different weights.
 CONTRASTS: dict[str, tuple[Any, Any]] = {
     "gae_lambda": (0.9, 0.1), "vf_coef": (0.5, 0.0), "max_grad_norm": (1e3, 1e-9), "target_kl": (0.0, 1e-12),
-    "policy_frequency": (2, 3), "noise_theta": (0.1, 1.0), "double_q": (True, False)}
+    "policy_frequency": (2, 3), "noise_theta": (0.1, 1.0), "double_q": (True, False), "q_lambda": (0.9, 0.1),
+    "n_step": (3, 1)}
 
 
 def option(flag: str) -> str:
@@ -95,14 +96,15 @@ def target_copies(subject: Subject) -> str:
 
 def alpha_tuning(subject: Subject) -> str:
     """No policy in [-1, 1] has an entropy of 2 in a dimension, and a new one has far more than -9."""
-    for target, direction in ((2.0, 1), (-9.0, -1)):
-        watch = watched_run(subject, "box", Idle, target_entropy=target)[0]
+    flag, high, low = ("entropy_share", 1.0, 0.0) if subject.has("entropy_share") else ("target_entropy", 2.0, -9.0)
+    for target, direction in ((high, 1), (low, -1)):
+        watch = watched_run(subject, subject.kinds[0], Idle, **dict[str, Any]({flag: target}))[0]
         if not (alphas := [float(torch.as_tensor(alpha).detach()) for alpha in watch.arguments("alpha")]):
             raise Unchecked("training calls no known function with an `alpha`")
-        if target in watch.arguments("target_entropy"):
-            raise Diagnosis("the target for three action dimensions is that for one: multiply it by their number")
+        if target and target in watch.arguments("target_entropy"):
+            raise Diagnosis(f"the target entropy is {option(flag)} itself: scale it by the size of the action space")
         if (alphas[-1] - alphas[0]) * direction <= 0:
-            raise Diagnosis(f"with --target-entropy {target:g}, α goes from {alphas[0]:.3f} to {alphas[-1]:.3f}, "
+            raise Diagnosis(f"with {option(flag)} {target:g}, α goes from {alphas[0]:.3f} to {alphas[-1]:.3f}, "
                             f"expected a {'rise' if direction > 0 else 'fall'}: " + either(
                                 "α's loss has the wrong sign", "it misses the target", "the tuned α is not used"))
     return "α rises while entropy is below its target, and falls while it is above"

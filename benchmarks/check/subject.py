@@ -23,7 +23,8 @@ from .probe_envs import Arms, Probe
 
 # These make a script a plain learner with γ = 0.9.
 PLAIN = {"gamma": 0.9, "ent_coef": 0.0, "final_ent_coef": 0.0, "curiosity_coef": 0.0, "alpha": 1e-12,
-         "autotune": False, "critic_weight_decay": 0.0, "device": "cpu"}
+         "autotune": False, "critic_weight_decay": 0.0, "noisy": False, "max_return": 12.0, "hindsight_fraction": 0.0,
+         "device": "cpu"}
 PIXELS = {"learning_rate": 2e-3, "norm_obs": False}
 TEAM_ENVS = f"{__package__}.team_envs"  # by name, as it needs an extra
 
@@ -78,7 +79,7 @@ class Subject:
         self.path, self.module, self.workspace, self.seed = script, load_script(script), workspace, seed
         self.flags = default_flags(self.module)
         self.off_policy, self.imitates, self.pixels = map(self.has, ("learning_starts", "demos", "frame_size"))
-        self.team = hasattr(self.module, "Team")
+        self.team, self.tabular = hasattr(self.module, "Team"), self.has("sarsa")
 
     @property
     def own_problem(self) -> bool:
@@ -100,6 +101,7 @@ class Subject:
         """
         settings, folder = self.settings(**wishes), Path(tempfile.mkdtemp(dir=self.workspace))
         rollout = (settings.get("num_envs") or settings.get("batch_size", 1)) * settings.get("num_steps", 1)
+        rollout *= 4 if self.tabular else 1  # each of its updates has one step of each environment
         steps = settings["learning_starts"] + 4 * updates * rollout if self.off_policy else updates * rollout
         task = {"env_id": env_id, "env_kwargs": options} if env_id else {}
         budget = {"total_timesteps": wishes.get("total_timesteps", steps)}
@@ -133,7 +135,7 @@ class Subject:
     def train(self, env: type[Probe], updates: int, options: dict[str, Any] | None = None,
               expert: Expert = lambda env: env.action_space.sample(), **wishes: Any) -> Trained:
         """Gives a single-agent probe to the script in the form that it takes."""
-        options = dict(options or {}) | ({"pixels": True} if self.pixels else {})
+        options = dict(options or {}) | {form: True for form in ("pixels", "tabular") if getattr(self, form)}
         if "actions" not in options:
             options["actions"] = self.kinds[0]
         if self.imitates:

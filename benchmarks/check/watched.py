@@ -12,7 +12,7 @@ from .watch import Watch
 # Every term of every loss is switched on.
 WHOLE: dict[str, Any] = {
     "autotune": True, "alpha": 0.5, "curiosity_coef": 0.1, "pretrain_fraction": 0.0, "initial_std": 1.0,
-    "learning_starts": 16, "batch_size": 16, "validation_fraction": 0.002}
+    "noisy": True, "learning_starts": 16, "batch_size": 16, "validation_fraction": 0.002}
 
 
 def problems(subject: Subject) -> list[str | None]:

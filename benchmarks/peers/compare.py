@@ -16,6 +16,7 @@ from ..scripts import algorithm_of, all_scripts
 from ..tasks import RESULTS, commit, hardware, read_tasks
 from .defaults import HELD_OUT, defaults_table, run_defaults
 from .isolation import one_core
+from .peer_settings import ALGORITHMS
 from .speed import THREAD_CHECKS, WORK, run_equal_work, run_thread_check, thread_table, work_table
 from .time_to_solve import RACES, run_race, time_table
 
@@ -40,16 +41,20 @@ def make_plan(scripts: list[Path], parts: list[str], task_names: list[str], seed
                      for name, task in HELD_OUT.items() if name in chosen and task.script in files},
         "time": {name: partial(run_race, files[tasks[name].script], tasks[name], seed_range(race.seeds))
                  for name, race in RACES.items() if name in chosen and tasks[name].script in files},
-        "work": {name: partial(run_equal_work, files[name], name, seed_range(3)) for name in WORK if name in files},
+        "wait": {name: partial(run_race, files[tasks[name].script], tasks[name], seed_range(3), with_zoo=False)
+                 for name in RACES if name in chosen and tasks[name].script in files},
+        "work": {name: partial(run_equal_work, files[script], name, seed_range(3))
+                 for name in WORK if (script := name.partition("-")[0]) in files},
         "threads": {name: partial(run_thread_check, files[name], name, seed_range(3), core_count())
                     for name in THREAD_CHECKS if name in files and core_count() > 1}}
     plan = {part: measurements for part, measurements in plan.items() if part in parts and measurements}
     if not plan:
-        raise HarnessError(f"That leaves nothing to compare. The peers have counterparts only for {', '.join(WORK)}; "
-                           f"the timed tasks are {', '.join(RACES)}; threads need several cores, and are checked for "
-                           f"{' and '.join(THREAD_CHECKS)}.")
+        raise HarnessError("That leaves nothing to compare. The peers have counterparts only for "
+                           f"{', '.join(ALGORITHMS)}; the timed tasks are {', '.join(RACES)}; threads need several "
+                           f"cores, and are checked for {' and '.join(THREAD_CHECKS)}.")
     problems: dict[str, Any] = tasks | HELD_OUT | WORK
-    entry_points = [str(gym.spec(problems[name].env_id).entry_point) for part in plan for name in plan[part]]
+    entry_points = [str(gym.spec(env_id).entry_point) for part in plan for name in plan[part]
+                    if ".py:" not in (env_id := problems[name].env_id)]
     for extra, module in (("box2d", "Box2D"), ("mujoco", "mujoco")):
         if any(extra in entry_point for entry_point in entry_points):
             require_extra(extra, module)
@@ -82,9 +87,11 @@ def report(results: dict[str, dict[str, Any]]) -> str:
         sections += ["Each seed's final return with no tuning. The scores are ours / SB3's.", defaults_table(held_out)]
     if races := results.get("time"):
         sections += ["Median training seconds to solve. Zoo and ours are the peer's settings; † is an unsolved seed.",
-                     time_table(races), "The same, for the whole process.", time_table(races, "process_seconds")]
+                     time_table(races)]
+    if waits := results.get("wait"):
+        sections += ["Median seconds to solve, for the whole process.", time_table(waits, "process_seconds")]
     if matches := results.get("work"):
-        sections += ["Equal work.", work_table(matches)]
+        sections += ["Equal work, in steps per second. A pair of ratios is eager / compiled.", work_table(matches)]
     if checks := results.get("threads"):
         sections += ["Steps per second of each run.", thread_table(checks)]
     return "\n\n".join(sections)

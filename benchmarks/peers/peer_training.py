@@ -16,7 +16,37 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from .many_poles import ManyPoles
 from .peer_settings import PeerSettings
+
+
+class PeerPoles(VecEnv):
+    """ManyPoles, behind the peers' own interface for vectorised simulators."""
+
+    def __init__(self, count: int, first_seed: int) -> None:
+        self.poles, self.first_seed = ManyPoles(count), first_seed
+        super().__init__(count, self.poles.single_observation_space, self.poles.single_action_space)
+
+    def reset(self) -> Any:
+        return self.poles.reset(seed=self.first_seed)[0]
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self.actions = actions
+
+    def step_wait(self) -> Any:
+        obs, reward, terminated, truncated, info = self.poles.step(self.actions)
+        infos: list[dict[str, Any]] = [{}] * self.num_envs
+        for i in np.flatnonzero(terminated | truncated):
+            infos[i] = {"terminal_observation": info["final_obs"][i], "TimeLimit.truncated": not terminated[i]}
+        return obs, reward, terminated | truncated, infos
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        return [getattr(self.poles, attr_name)] * self.num_envs
+
+    def unused(self, *_: Any, **__: Any) -> Any:
+        raise NotImplementedError
+
+    close = set_attr = env_method = env_is_wrapped = unused
 
 
 def greedy_returns(act: Callable[[np.ndarray], Any], env_id: str, seed: int, episodes: int) -> list[float]:
@@ -71,7 +101,8 @@ class Evaluations(BaseCallback):
 
 def peer_model(package: str, settings: PeerSettings, env_id: str, seed: int) -> Any:
     # Given a name, make_vec_env sets a render_mode, and LunarLander then simulates its exhaust, at half the speed.
-    envs: VecEnv = make_vec_env(lambda: gym.make(env_id), settings.num_envs, seed=seed)
+    envs: VecEnv = PeerPoles(settings.num_envs, seed) if env_id.endswith("ManyPoles") else make_vec_env(
+        lambda: gym.make(env_id), settings.num_envs, seed=seed)
     arguments = copy.deepcopy(settings.arguments)  # the peers edit their policy_kwargs
     if settings.norm_obs or settings.norm_reward:
         envs = VecNormalize(envs, norm_obs=settings.norm_obs, norm_reward=settings.norm_reward,
@@ -88,6 +119,6 @@ def train_peer(package: str, settings: PeerSettings, env_id: str, seed: int, eve
     torch.set_num_threads(1)
     # An update that JAX had only queued would otherwise be timed as part of the next evaluation.
     os.environ.update(JAX_PLATFORMS="cpu", JAX_CPU_ENABLE_ASYNC_DISPATCH="false")
-    evaluations = Evaluations(env_id, seed, every, episodes, goal)
+    evaluations = Evaluations("CartPole-v1" if env_id.endswith("ManyPoles") else env_id, seed, every, episodes, goal)
     peer_model(package, settings, env_id, seed).learn(settings.steps, evaluations)
     return evaluations.points

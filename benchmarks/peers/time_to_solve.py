@@ -40,7 +40,7 @@ def finish(trial: Trial, threshold: float) -> dict[str, Any]:
             "process_seconds": round(trial.process_seconds, 2)}
 
 
-def run_race(script: Path, task: Task, seeds: range) -> dict[str, Any]:
+def run_race(script: Path, task: Task, seeds: range, with_zoo: bool = True) -> dict[str, Any]:
     """The sides take turns within each seed, so that a drift in the machine's speed touches them all."""
     race, zoo = RACES[task.name], ZOO[task.name]
     sides: dict[str, list[dict[str, Any]]] = {}
@@ -56,7 +56,8 @@ def run_race(script: Path, task: Task, seeds: range) -> dict[str, Any]:
                                            "--eval-episodes", str(EPISODES)])
         keep(OURS, trial)
         for peer, package in peers_with(zoo.algorithm).items():
-            keep(f"{peer}, Zoo", peer_trial(package, config, zoo))
+            if with_zoo:
+                keep(f"{peer}, Zoo", peer_trial(package, config, zoo))
             keep(f"{peer}, ours", peer_trial(package, config))
     return {"settings": task.settings, "sides": sides}
 
@@ -82,9 +83,10 @@ def time_table(races: dict[str, dict[str, Any]], clock: str = "seconds") -> str:
 
     sides = sorted({side for race in races.values() for side in race["sides"]},
                    key=lambda side: (side != OURS, "ours" in side, side))
-    rivals = {"Lead over SB3, Zoo": "SB3, Zoo"} | ({"over fastest, Zoo": "Zoo"} if "SBX, Zoo" in sides else {})
+    rivals = {title: names for title, names, side in [("Lead over SB3, Zoo", "SB3, Zoo", "SB3, Zoo"),
+                                                      ("over fastest, Zoo", "Zoo", "SBX, Zoo")] if side in sides}
     leads = {title: [lead(race, names, clock) for race in races.values()]
-             for title, names in (rivals | {"over fastest, ours": "ours"}).items()}
+             for title, names in (rivals | {"over fastest, ours" if rivals else "Lead": "ours"}).items()}
     rows = [{"Task": f"`{name}`", "Seeds": len(race["sides"][OURS])} | {side: cell(race, side) for side in sides}
             | {title: f"{values[i]:.1f}" for title, values in leads.items()}
             for i, (name, race) in enumerate(races.items())]

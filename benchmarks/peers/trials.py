@@ -1,7 +1,9 @@
 """One timed run of a script or of a peer, in a process of its own."""
 
 import importlib.util
+import json
 import math
+import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,7 +57,7 @@ def our_trial(script: Path, flags: list[str]) -> tuple[Trial, dict[str, Any]]:
 def peer_trial(package: str, config: dict[str, Any], settings: PeerSettings | None = None) -> Trial:
     """Has the environment, seed and evaluations of our run's `config`, and its hyperparameters unless given others."""
     from .peer_training import train_peer
-    with gym.make(config["env_id"]) as env:
+    with gym.make("CartPole-v1" if config["env_id"].endswith("ManyPoles") else config["env_id"]) as env:
         bound = float(env.action_space.high.max()) if isinstance(env.action_space, gym.spaces.Box) else None
     goal = math.inf if config["stop_return"] is None else config["stop_return"]
     try:
@@ -63,3 +65,12 @@ def peer_trial(package: str, config: dict[str, Any], settings: PeerSettings | No
                                      config["seed"], config["eval_every"] or 2**62, config["eval_episodes"], goal))
     except ChildProcessError:
         raise HarnessError(f"{package} failed on {config['env_id']}. Any error of its own is above.") from None
+
+
+def rl_tools_trial(python: str, config: dict[str, Any]) -> Trial:
+    """Only its speed is measured."""
+    done = subprocess.run([python, "-P", Path(__file__).with_name("rl_tools_sac.py"), json.dumps(config)],
+                          stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode:
+        raise HarnessError(f"rl-tools failed under RLTOOLS_PYTHON={python}. Any error of its own is above.")
+    return Trial(json.loads(done.stdout.splitlines()[-1]), 0, 0, 0)

@@ -9,12 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FormatStrFormatter
 
-from ..peers.speed import speed_ratios
+from ..peers.speed import COMPILED, speeds
 from ..peers.time_to_solve import median_seconds
 from ..peers.trials import OURS
 from ..report.plots import COLORS, literal
 
-SIDE_COLORS = {OURS: COLORS[0], "SB3": COLORS[1], "SBX": COLORS[2], "SB3, Zoo": COLORS[1], "SBX, Zoo": COLORS[2],
+SIDE_COLORS = {OURS: COLORS[0], COMPILED: COLORS[3], "rl-tools": COLORS[4],
+               "SB3": COLORS[1], "SBX": COLORS[2], "SB3, Zoo": COLORS[1], "SBX, Zoo": COLORS[2],
                "SB3, ours": COLORS[4], "SBX, ours": COLORS[3]}
 
 
@@ -52,15 +53,15 @@ def plot_times(races: dict[str, Any], file: Path) -> None:
 
 
 def plot_speeds(matches: dict[str, Any], file: Path) -> None:
-    peers = list(dict.fromkeys(side for match in matches.values() for side in match["sides"] if side != OURS))
-    figure, axes = rows_figure(list(matches), peers, "Our steps per second over the peer's (bar: median)")
-    axes.axvline(1, color="0.3", linewidth=0.9, linestyle="--")
+    sides = [side for side in SIDE_COLORS if any(side in match["sides"] for match in matches.values())]
+    figure, axes = rows_figure(list(matches), sides, "Steps per second, over SB3's median (bar: median)")
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
     for row, match in enumerate(matches.values()):
-        for peer in (peer for peer in peers if peer in match["sides"]):
-            ratios = speed_ratios(match, peer)
-            draw_side(axes, row + 0.35 * (peers.index(peer) - (len(peers) - 1) / 2), peer, ratios,
+        for side in match["sides"]:
+            ratios = [speed / statistics.median(speeds(match, "SB3")) for speed in speeds(match, side)]
+            draw_side(axes, row + 0.17 * (sides.index(side) - (len(sides) - 1) / 2), side, ratios,
                       statistics.median(ratios), [True] * len(ratios))
-    axes.set_xlim(left=0)
     figure.savefig(file, dpi=110)
 
 

@@ -97,8 +97,8 @@ def compared(part: str, *options: str) -> str:
     record = read_json(RECORD)
     if part == "machine":
         return provenance([entry for entries in record.values() for entry in entries.values()])
-    tables: dict[str, Callable[..., str]] = {"defaults": defaults_table, "time": time_table, "work": work_table,
-                                             "threads": thread_table}
+    tables: dict[str, Callable[..., str]] = {"defaults": defaults_table, "time": time_table, "wait": time_table,
+                                             "work": work_table, "threads": thread_table}
     return tables[part](record[part], *options)
 
 

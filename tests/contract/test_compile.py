@@ -78,7 +78,7 @@ def test_a_python_value_that_changes_is_noticed_and_a_float_argument_is_followed
 
     hidden = script.compilable(run)(lambda x: {"loss": x * next(scales)})
     with pytest.warns(UserWarning, match="has changed since it was compiled"):
-        seen = [hidden(torch.ones(()))["loss"].item() for _ in range(102)]
+        seen = [hidden(torch.ones(()))["loss"].item() for _ in range(72)]
     assert seen[-4:] == [2, 3, 4, 5]
 
 

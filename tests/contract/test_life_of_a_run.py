@@ -6,7 +6,7 @@ import imageio.v3
 import numpy as np
 import pytest
 import torch
-from exemptions import A3C, APPLIED, NO_EPISODES, OWN_PROBLEM, SUPERVISED, TEAMS
+from exemptions import A3C, APPLIED, NO_EPISODES, OWN_PROBLEM, SUPERVISED, TABULAR, TEAMS
 from kit import checkpoint, exempt, read, weights
 
 from benchmarks.report.runs import read_scalars
@@ -71,6 +71,7 @@ def test_play_repeats_the_last_evaluation_and_writes_nothing(script):
     assert sorted(Path().rglob("*")) == files
 
 
+@exempt(TABULAR)  # an average of finite rewards stays finite
 def test_a_loss_that_is_not_finite(script):
     leaps = {"acktr": {"max_kl": 1e60}, "vpg": {"critic_learning_rate": 1e30},
              "bc": {"options": {"actions": "box"}}}.get(script.name, {})

@@ -36,7 +36,7 @@ def test_init_from_carries_the_weights_and_targets_start_as_their_copies(script)
         script.tiny_run(init_from="source", seed=3, total_timesteps=32, **script.own_flags(eval_episodes=0))
     assert same_weights(seen["agent"].state_dict(), checkpoint("source")["agent"])
     twins = [part for name, part in seen.items() if name.startswith(("target", "learner"))]
-    assert bool(twins) == (script.name in REPLAYING - {"gail"} | SUPERVISED)
+    assert bool(twins) == (script.name in REPLAYING - {"crossq", "gail"} | SUPERVISED)
     for twin in twins:
         assert any(same_weights(twin.state_dict(), module.state_dict()) for module in seen["agent"].modules())
 
@@ -56,9 +56,10 @@ def test_no_episodes_means_no_evaluation(script):
 @exempt(NO_EPISODES)
 def test_evaluation_samples_on_request(script):
     script.finished_run()
-    act = script.Agent.act
+    name = "act_on_many" if hasattr(script.Agent, "act_on_many") else "act"
+    act = getattr(script.Agent, name)
     for greedy in (True, False):
-        with mock.patch.object(script.Agent, "act", autospec=True, side_effect=act) as spy:
+        with mock.patch.object(script.Agent, name, autospec=True, side_effect=act) as spy:
             assert script.cli("--play", "run", *[] if greedy else ["--no-eval-greedy"]).code == 0
         calls = [inspect.signature(act).bind(*call.args, **call.kwargs).arguments for call in spy.call_args_list]
         assert {call.get("greedy", True) for call in calls} == {greedy}

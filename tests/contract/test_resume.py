@@ -12,10 +12,10 @@ from kit import exempt
 pytestmark = pytest.mark.usefixtures("undrawn")
 
 # Variables of `train` that hold nothing learned, or that belong to an episode, which a resume restarts.
-PASSING = {"_", "run", "rank", "workers", "args", "envs", "losses", "history", "noise", "last_memory"}
-# The same for attributes: the flags, a module's mode, what K-FAC notes in a forward pass, an episode's return, and
-# a default that PyTorch gives an optimiser as it loads.
-PASSING_ATTRIBUTES = {"args", "training", "inputs", "outputs", "running_return", "differentiable"}
+PASSING = {"_", "run", "rank", "workers", "args", "envs", "losses", "history", "noise", "last_memory", "upcoming"}
+# The same for attributes: the flags, a module's mode, what K-FAC notes in a forward pass, what a buffer or a
+# scaler knows of the episodes under way, and a default that PyTorch gives an optimiser as it loads.
+PASSING_ATTRIBUTES = {"args", "training", "inputs", "outputs", "running_return", "lengths", "latest", "differentiable"}
 
 
 def learning_state(script, held):

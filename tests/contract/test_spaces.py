@@ -3,7 +3,7 @@
 
 import numpy as np
 import pytest
-from exemptions import NO_EPISODES, OWN_PROBLEM, PIXELS, SUPERVISED
+from exemptions import NO_EPISODES, OWN_PROBLEM, PIXELS, SUPERVISED, TABULAR
 from groups import BOUNDED
 from kit import among, assert_acts_in, assert_refused, exempt
 
@@ -17,6 +17,7 @@ def test_every_kind_of_observation_and_action(script):
     """They go in pairs, as an agent reads the one and makes the other apart."""
     actions = [each for kind in script.kinds for each in ACTIONS[kind]]
     observations = ["pixels"] if script.name in PIXELS else ["scalar", "pixels", "discrete", "nested"]
+    observations = ["discrete", "choices"] if script.name in TABULAR else observations
     for i in range(max(len(actions), len(observations))):
         assert_acts_in(script, actions=actions[i % len(actions)], observations=observations[i % len(observations)])
 
@@ -25,6 +26,8 @@ def test_every_kind_of_observation_and_action(script):
 def test_unusable_spaces(script):
     if script.name in PIXELS:
         assert_refused(script, "needs images", options={"observations": "box"})
+    if script.name in TABULAR:
+        assert_refused(script, "needs discrete observations", options={"observations": "nested"})
     assert_refused(script, "MultiBinary", options={"actions": "binary"})
     for kind in {"discrete", "box"} - set(script.kinds):
         assert_refused(script, "ppo_discrete.py" if kind == "discrete" else "_continuous.py", options={"actions": kind})
@@ -35,7 +38,7 @@ def test_unusable_spaces(script):
 @exempt(OWN_PROBLEM)
 def test_an_observation_of_the_wrong_shape_is_named(script):
     script.finished_run()
-    with pytest.raises(ValueError, match=r"shape \(2, 3\), but its space has \((4, 4, )?3,?\)"):
+    with pytest.raises(ValueError, match=r"shape \(2, 3\), but its space has \(((4, 4, )?3,?)?\)"):
         script.solo("run").act(np.zeros((2, 3)))
 
 

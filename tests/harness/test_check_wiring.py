@@ -55,7 +55,7 @@ RARER_FAULTS = [
     ("vpg", "rewards_to_go(rollout.reward, next_values", "rewards_to_go(rollout.reward, values", "advantages", "both"),
     ("acktr", "1 - run.steps / args.total_timesteps if", "1 if", "schedules", "nothing is annealed"),
     ("a2c", "continues(args.num_envs * args.num_steps)", "continues(args.num_envs)", "update-counts", "step 144"),
-    ("ppo_lstm", "(log_ratio) > args.target_kl", "(log_ratio) < args.target_kl", "update-counts", "stops early"),
+    ("ppo_lstm", "] > args.target_kl", "] < args.target_kl", "update-counts", "stops early"),
     ("sac_continuous", "args.target_entropy * actions", "args.target_entropy", "alpha-tuning", "multiply"),
     ("ddpg", "run.steps < args.learning_starts", "run.steps <= args.learning_starts", "warm-up", "too long"),
 ]

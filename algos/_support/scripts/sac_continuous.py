@@ -8,13 +8,15 @@ from gymnasium import spaces
 from pydantic import NonNegativeInt
 
 from .. import flags
+from ..environments import open_envs
 from ..errors import require
 from ..flags import fit_defaults
 from ..replay import read_checkpoint, require_one_update
 from ..run import Run
 from ..spaces import require_actions
 from ..stepping import Envs
-from ..vectors import Slot, make_env, play_episodes, training_envs
+from ..vectors import Simulator, make_env, play_episodes
+from ..vectors import start_envs as start_as_they_are
 
 
 class Args(flags.Args):
@@ -41,6 +43,7 @@ class RandomRestart(gym.Wrapper):
 
 
 def start_envs(run: "Run") -> Envs:
-    chance, envs = run.args.restart_probability, training_envs(run)
-    require(not (chance and isinstance(envs[0], Slot)), "--restart-probability cannot restart a part of a VectorEnv.")
-    return Envs(run, [RandomRestart(env, chance) for env in envs] if chance else envs)
+    if not (chance := run.args.restart_probability):
+        return start_as_they_are(run)
+    require(not isinstance(run.envs[0], Simulator), "--restart-probability cannot restart a part of a VectorEnv.")
+    return Envs(run, [RandomRestart(env, chance) for env in open_envs(run, run.args.num_envs)])

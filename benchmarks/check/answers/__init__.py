@@ -4,8 +4,21 @@ Each is worked out from the function's equation, never copied from its output. T
 that a wrong sign, axis or order, or a dropped term, changes the result.
 """
 
-from . import graphs, imitation, labels, natural_gradient, off_policy, on_policy, pixels, policies, portfolio, stores
+from . import (
+           exploring,
+           graphs,
+           imitation,
+           labels,
+           natural_gradient,
+           off_policy,
+           on_policy,
+           pixels,
+           policies,
+           portfolio,
+           stores,
+           values,
+)
 from .registry import ANSWERS
 
-__all__ = ["ANSWERS", "graphs", "imitation", "labels", "natural_gradient", "off_policy", "on_policy", "pixels",
-           "policies", "portfolio", "stores"]
+__all__ = ["ANSWERS", "exploring", "graphs", "imitation", "labels", "natural_gradient", "off_policy", "on_policy",
+           "pixels", "policies", "portfolio", "stores", "values"]

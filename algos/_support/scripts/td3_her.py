@@ -1,0 +1,24 @@
+"""This script's own"""
+
+
+
+import gymnasium as gym
+from gymnasium import spaces
+from pydantic import NonNegativeInt
+
+from .. import flags
+from ..errors import require
+from ..flags import fit_defaults
+from ..goals import SparseReach, make_env
+from ..replay import read_checkpoint, require_one_update
+from ..spaces import require_actions
+
+
+class Args(flags.Args):
+    eval_every: NonNegativeInt = 4_000
+
+
+def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
+    require_actions(action_space, spaces.Box)
+    require(args.buffer_size >= args.num_envs, "--buffer-size must be at least --num-envs.")
+    fit_defaults(args, [require_one_update], learning_starts=500)

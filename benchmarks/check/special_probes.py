@@ -1,0 +1,92 @@
+"""Known-answer experiments for what only one algorithm has."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from .diagnosis import Diagnosis, Unchecked, compare, either
+from .probe_envs import Outcome, Probe, Zigzag, side
+from .subject import Subject
+from .watched import watched_run
+
+
+class Unreachable(Probe):
+    """Each step achieves -1 or 1, by the action's sign. The desired goal is always 0, so no real step is a success."""
+
+    max_episode_steps = 6
+
+    def __init__(self, actions: str = "box") -> None:
+        super().__init__(actions)
+        goal = spaces.Box(-1, 1, (1,))
+        self.observation_space = spaces.Dict(achieved_goal=goal, desired_goal=goal)
+
+    def observe(self, state: int, goal: int = 0) -> Any:
+        return {"achieved_goal": np.array([2 * state - 1], np.float32), "desired_goal": np.array([goal], np.float32)}
+
+    def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:
+        return -1.0 * (achieved_goal != desired_goal).any(axis=-1)
+
+    def move(self, action: Any) -> Outcome:
+        return side(action), -1.0, False, False
+
+
+class Television(Probe):
+    """Nothing pays. One action shows a blank screen and the other noise, which is always new."""
+
+    states, max_episode_steps = 16, 10
+
+    def observe(self, state: int) -> Any:
+        return state * self.np_random.random(self.states, np.float32)
+
+    def move(self, action: Any) -> Outcome:
+        return side(action), 0.0, False, False
+
+
+def on_policy_values(subject: Subject) -> str:
+    """When every action is random, the second step earns 0.5 on average and 1 at best."""
+    values = [subject.train(Zigzag, 300, sarsa=sarsa, start_e=1.0, end_e=1.0, learning_rate=0.1).value(0)
+              for sarsa in (False, True)]
+    return compare("V without and with --sarsa", values, (1.9, 1.45), 0.2, {
+        "SARSA's target takes the best next action, and not the one that is taken": (1.9, 1.9),
+        "Q-learning's target takes the next action that is taken, and not the best": (1.45, 1.45),
+        "the two targets are swapped": (1.45, 1.9),
+    }, "the next state is valued by another action")
+
+
+def priorities(subject: Subject) -> str:
+    calls = watched_run(subject, "discrete", prioritized=True)[0].calls["importance_weights"]
+    if not calls:
+        raise Unchecked("training does not call importance_weights")
+    if all(len(call["priority"].unique()) == 1 for call in calls):
+        raise Diagnosis("every step that is drawn has the same priority: they are not set after an update")
+    if not calls[0]["beta"] < calls[-1]["beta"] <= 1:
+        raise Diagnosis(f"β goes from {calls[0]['beta']:.2f} to {calls[-1]['beta']:.2f}, expected a rise toward 1")
+    return "priorities follow the updates, and β rises"
+
+
+def joint_batch(subject: Subject) -> str:
+    watch = watched_run(subject, "box", batch_size=16)[0]
+    if not (sizes := {call["x"].shape[-2] for call in watch.calls["renormalized"]}):
+        raise Diagnosis("the critics never use a batch's own statistics: no pass is made with learning=True")
+    if sizes != {32}:
+        raise Diagnosis(f"the critics take statistics of {min(sizes)} rows, expected 2 × 16: " + either(
+            "(s, a) and (s', a') pass through apart", "the actor's update moves the statistics"))
+    return "the critics' statistics come only from (s, a) and (s', a') together"
+
+
+def hindsight(subject: Subject) -> str:
+    trained = subject.train(Unreachable, 150, hindsight_fraction=0.8, norm_obs=False, exploration_noise=1.0,
+                            noise_theta=1.0)
+    env: Any = trained.env
+    sides = [side(trained.agent.act(env.observe(state, goal))) for goal in (-1, 1) for state in (0, 1)]
+    return compare("sides taken for goals that only hindsight has set", sides, (0, 0, 1, 1), 0, {}, either(
+        "no goal is swapped", "the reward is not that of the new goal", "the goal is read from before the step"))
+
+
+def novelty(subject: Subject) -> str:
+    trained = subject.train(Television, 60, curiosity_coef=1.0, norm_obs=False)
+    share = float(np.mean([side(trained.action(0, greedy=False)) for _ in range(300)]))
+    return compare("share of actions that lead to new states", [share], [1], 0.15, {
+        "new states are shunned: the bonus has the wrong sign": [0],
+    }, either("the bonus does not reach the advantage", "the predictor does not learn", "it scores s, and not s'"))
