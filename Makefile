@@ -41,7 +41,8 @@ lint: $(READY)
 	$(BIN)/mypy
 
 docs: $(READY)
-	$(BIN)/mkdocs build
+	$(BIN)/python -m benchmarks.dev.site
+	$(BIN)/zensical build --strict --clean
 
 stamp: $(READY)
 	$(BIN)/python -m benchmarks.dev.stamp

@@ -21,7 +21,7 @@ Repeat:
 Beyond the paper: GAE takes the place of the n-step return, advantages are standardised, and there is no momentum. The
 critic's variance is 1 in both forms; rewards are divided by the spread of the return so that this suits any task.
 Damping is added to the eigenvalues of X ⊗ S, which is exact, and not split between the factors. Observations are
-standardised by running statistics.
+standardised by running statistics, and the bound on the step falls linearly over the budget.
 
     python acktr.py --env-id Acrobot-v1 --total-timesteps 3e5 --run-dir runs/acrobot
     python acktr.py --play runs/acrobot --video acrobot.gif

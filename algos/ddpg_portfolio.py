@@ -309,7 +309,7 @@ class Agent(nn.Module):
     @torch.inference_mode()
     def act_on_many(self, observations: Sequence[Any], greedy: bool = True) -> Any:
         weights = self.weights(as_input(self, *observations), 0.0 if greedy else self.noise)
-        return self.env_actions(self.caution(weights))
+        return self.env_actions(self.caution(weights) if greedy else weights)
 
     def act(self, obs: Any, greedy: bool = True) -> Any:
         """One observation as the environment gives it, to one action as the environment takes it."""
@@ -385,12 +385,12 @@ def train(args: "Args", callback: Callable | None = None) -> dict[str, Any]:
             # 2. Make the updates that are due.
             for _ in range(updates_due(run.steps - burst, args), updates_due(run.steps, args)):
                 losses |= update(buffer.sample(args.batch_size, run.device))
+            run.log(losses | {"trust": agent.caution.trust})
 
             # 6. Choose κ, from time to time and at the end.
             is_last = run.steps + burst > args.total_timesteps
             if args.validate_every and (is_last or run.steps % args.validate_every < burst):
                 validate(agent, args)
-            run.log(losses | {"trust": agent.caution.trust})
     save_picture(run, "wealth.png")
     return run.result
 

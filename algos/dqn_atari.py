@@ -35,7 +35,6 @@ from typing import Annotated, Any, NamedTuple, cast
 import gymnasium as gym
 import numpy as np
 import torch
-from gymnasium import spaces
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
@@ -325,6 +324,7 @@ from typing import ClassVar, Self, get_origin
 
 import filelock
 import tyro
+from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from pydantic import JsonValue, NonNegativeFloat, TypeAdapter, ValidationError
 from torch.fx.experimental.proxy_tensor import make_fx

@@ -20,8 +20,9 @@ Repeat:
   4.    Move μ_i up Q_i(s, a_1..μ_i(o_i)..a_n), where the others' actions are the replayed ones.
   5.    Move the target networks.
 
-Beyond the paper: one batch serves all agents, the noise decays, gradients are clipped, and an agent may finish before
-the others. There are no policy ensembles. Discrete actions pass gradients by the straight-through Gumbel-softmax.
+Beyond the paper: one batch serves all agents, the noise decays, the learning rate falls linearly, and an agent may
+finish before the others. The actors' gradients are clipped, and their squared outputs are penalised so that they do not
+saturate. There are no policy ensembles. Discrete actions pass gradients by the straight-through Gumbel-softmax.
 Observations and rewards are normalised by running statistics.
 
     python maddpg.py --env-id mpe2.simple_tag_v4 --env-kwargs '{"continuous_actions": true}' --run-dir runs/tag

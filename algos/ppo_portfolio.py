@@ -296,8 +296,9 @@ class Agent(nn.Module):
     @torch.inference_mode()
     def act_on_many(self, observations: Sequence[Any], greedy: bool = True) -> Any:
         x = as_input(self, *observations)
-        scores = self.scorer(asset_features(x, self.assets)) if greedy else self.sample(x)
-        return self.caution(scores.softmax(dim=-1)).cpu().numpy()
+        if not greedy:
+            return self.env_actions(self.sample(x))
+        return self.caution(self.scorer(asset_features(x, self.assets)).softmax(dim=-1)).cpu().numpy()
 
     def act(self, obs: Any, greedy: bool = True) -> Any:
         """One observation as the environment gives it, to one action as the environment takes it."""
@@ -383,12 +384,12 @@ def train(args: "Args", callback: Callable | None = None) -> dict[str, Any]:
             batch = states, rollout.action, old_log_probs, standardize(advantages), advantages + values
             for minibatch in minibatches(batch, args.update_epochs, args.num_minibatches):
                 losses = update(*minibatch)
+            run.log(losses | {"trust": agent.caution.trust})
 
             # 6. Choose κ, from time to time and at the end.
             is_last = run.steps + rollout_size > args.total_timesteps
             if args.validate_every and (is_last or run.steps % args.validate_every < rollout_size):
                 validate(agent, args)
-            run.log(losses | {"trust": agent.caution.trust})
     save_picture(run, "wealth.png")
     return run.result
 

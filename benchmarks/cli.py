@@ -22,6 +22,7 @@ from .run.jobs import parse_grid, sweep
 from .run.launch import Runner, launch
 from .run.local import core_count, run_locally
 from .run.slurm_options import parse_options
+from .exercise import as_exercise
 from .scripts import all_scripts, copy_script, find_script, summary
 
 SCRIPT_HELP = "a script's name, or the path of your copy"
@@ -50,7 +51,13 @@ def list_command(args: argparse.Namespace) -> bool:
 
 def copy_command(args: argparse.Namespace) -> bool:
     """Copy a script out to edit it. Overwrites nothing."""
-    print(f"Wrote {copy_script(find_script(args.script), args.folder)}")
+    script = find_script(args.script)
+    if args.exercise:
+        text, names = as_exercise(script.read_text(encoding="utf-8-sig"))
+        copy = copy_script(script, args.folder, text)
+        print(f"Wrote {copy}. Write {', '.join(names)}, and see which are right with: plainrl check {copy}")
+    else:
+        print(f"Wrote {copy_script(script, args.folder)}")
     return True
 
 
@@ -197,6 +204,7 @@ def make_parser() -> argparse.ArgumentParser:
     for add in (smoke, regress, compare, speed):
         add("scripts", nargs="*", metavar="SCRIPT", help=f"{SCRIPT_HELP} (default: all)")
     copy("folder", nargs="?", type=Path, default=Path(), metavar="DIR", help="default: here")
+    copy("--exercise", action="store_true", help="leave the bodies of the mathematical functions for you to write")
     run("--out", type=Path, required=True, metavar="DIR", help="where the runs go")
     run("--seeds", type=count, default=5, metavar="N", help="default: 5")
     run("--env-id", nargs="+", action="extend", default=[], metavar="ID", help="default: each script's own task")

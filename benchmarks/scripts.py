@@ -63,11 +63,12 @@ def summary(path: Path) -> str:
     return (ast.get_docstring(classes.get("Hyperparameters") or classes["Args"]) or "").partition("\n")[0]
 
 
-def copy_script(path: Path, folder: Path) -> Path:
+def copy_script(path: Path, folder: Path, text: str | None = None) -> Path:
+    """With `text`, the copy holds that instead."""
     copy = folder / path.name
     if copy.exists():
         raise HarnessError(f"{copy} exists already. Move it, or name another folder.")
     folder.mkdir(parents=True, exist_ok=True)
     with copy.open("xb") as file:
-        file.write(path.read_bytes())
+        file.write(path.read_bytes() if text is None else text.encode())
     return copy

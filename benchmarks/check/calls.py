@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..scripts import default_flags
-from .diagnosis import Diagnosis, Unchecked, located
+from .diagnosis import Diagnosis, Unchecked, Unwritten, located
 
 ROUNDING = 1e-4
 
@@ -116,6 +116,9 @@ class Call:
             return work()
         except (Diagnosis, Unchecked):
             raise
+        except NotImplementedError as error:
+            waits = str(error) not in ("", self.function.name)
+            raise Unwritten(f"it needs {error}" if waits else "not written yet") from error
         except Exception as error:
             raise Diagnosis(f"{self.text}: {located(error, self.function.script)}") from error
 

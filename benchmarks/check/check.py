@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..errors import HarnessError, require_extra
 from . import mathematics
-from .diagnosis import Diagnosis, Unchecked, located
+from .diagnosis import Diagnosis, Unchecked, Unwritten, located
 from .experiments import EXPERIMENTS, WIRING, Experiment, experiments_for
 from .subject import Subject
 
@@ -20,7 +20,7 @@ class Report:
         self.diagnoses, self.unchecked = dict[str, str](), list[str]()
 
     def add(self, verdict: str, name: str, finding: str) -> None:
-        if verdict == "FAIL":
+        if verdict in ("FAIL", "todo"):
             self.diagnoses[name] = finding
         print(f"{verdict:<5}{name:<21} {finding}", flush=True)
 
@@ -41,7 +41,7 @@ def check_mathematics(subject: Subject, report: Report) -> None:
         elif isinstance(finding, Unchecked):
             unchecked[str(finding)].append(name)
         else:
-            report.add("FAIL", name, str(finding))
+            report.add("todo" if isinstance(finding, Unwritten) else "FAIL", name, str(finding))
     if right:
         report.add("ok", MATHEMATICS, ", ".join(right))
     for reason, names in unchecked.items():

@@ -13,6 +13,10 @@ class Diagnosis(Exception):
     pass
 
 
+class Unwritten(Diagnosis):
+    """A function of an exercise still raises NotImplementedError."""
+
+
 class Unchecked(Exception):
     """The script has changed so that a check does not apply. That is neither a pass nor a failure."""
 

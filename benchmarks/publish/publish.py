@@ -18,6 +18,7 @@ from ..report.tables import figure, markdown_table
 from ..run.jobs import read_json
 from ..tasks import HERE, Task, read_tasks
 from .comparison_plots import plot_comparison
+from .course_figures import plot_course
 
 DOCS = HERE.parent / "docs"
 PAGES = (DOCS / "results.md", DOCS / "performance.md", DOCS / "defaults.md", DOCS / "harness.md")
@@ -143,6 +144,7 @@ def main() -> None:
     for page in PAGES:
         page.write_text(refreshed(page), encoding="utf-8")
     plot_comparison(read_json(RECORD), DOCS / "images")
+    plot_course(DOCS / "images")
     plot_overview({task.name: task for task in tasks})
     for script in dict.fromkeys(task.script for task in tasks):
         plot_script(script, tasks)

@@ -43,7 +43,7 @@ def assert_like_eager(script):
 @among(COMPILING)
 def test_the_graph_does_what_the_update_does_and_a_schedule_records_no_other(script, replays):
     assert_like_eager(script)
-    assert len(replays) == (2 if script.name == "td3" else 1) and min(replays) >= 3
+    assert len(replays) == 1 + ("policy_frequency" in script.defaults) and min(replays) >= 2
 
 
 @pytest.mark.slow

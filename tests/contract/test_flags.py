@@ -51,7 +51,7 @@ def test_has_the_common_flags_in_order_and_each_has_help(script):
 
 def test_its_own_flags_have_ranges(script):
     for name, value in [("gamma", 1.5), ("gamma", float("nan")), ("learning_rate", -1.0), ("num_envs", 0),
-                        ("hidden_sizes", [8, 0]), ("eval_episodes", -1), ("eval_every", -1), ("total_timesteps", 3)]:
+                        ("hidden_sizes", [8, 0]), ("eval_episodes", -1), ("eval_every", -1), ("total_timesteps", 1)]:
         if name in script.defaults:
             with pytest.raises(ValueError, match="--" + name.replace("_", "-")):
                 script.tiny_run(**{name: value})

@@ -68,6 +68,6 @@ def test_evaluation_samples_on_request(script):
 @exempt(OWN_PROBLEM)
 def test_a_factory_makes_the_environments_whose_steps_stay_within_the_budget(script):
     factory = functools.partial(ToyTeam if script.name in TEAMS else Toy, **script.toy_options(log="log"))
-    flags = {name: value for name, value in script.flags(total_timesteps=70).items() if not name.startswith("env_")}
+    flags = {name: value for name, value in script.flags(total_timesteps=65).items() if not name.startswith("env_")}
     assert script.train(script.Args(**flags), env=factory)["steps"] == 64
     assert len(Path("log").read_text().splitlines()) - 2 * 5 == (0 if script.name in SUPERVISED else 64)

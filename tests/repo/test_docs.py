@@ -5,11 +5,14 @@ import re
 import shlex
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 from kit import ROOT, plainrl
 from torch.distributed.run import get_args_parser as torchrun_parser
 
 from benchmarks.cli import make_parser
+from benchmarks.dev import site
 from benchmarks.dev.stamp import LINE
 from benchmarks.publish import publish
 from benchmarks.scripts import all_scripts
@@ -59,7 +62,7 @@ def losses_in(script):
 
 
 def test_every_flag_named_exists(copies):
-    commands = "run", "report", "record", "check", "regress", "compare", "speed", "mutate", "tune", "export"
+    commands = "copy run report record check regress compare speed mutate tune export".split()  # noqa: SIM905
     helps = [plainrl(command, "--help").out for command in commands] + [torchrun_parser().format_help()]
     known = flags_in(" ".join(helps)).union(*(flags_of(copies(path.stem)) for path in all_scripts()))
     of_other_tools = {"--logdir", "--no-deps", "--strip-components"}
@@ -74,7 +77,7 @@ def test_a_scripts_page_names_only_what_the_script_has(script):
     others = set(re.findall(r"`(\w+)`", text)) - names_in(script)
     assert not others or others <= set(script.finished_run()["metrics"])
     tests = "".join((ROOT / file).read_text() for file in re.findall(r"`(tests/\S+\.py)`", text))
-    assert set(re.findall(r"> (test_\w+)", text)) <= set(re.findall(r"(?m)^def (\w+)", tests))
+    assert set(re.findall(r">(test_\w+)", text)) <= set(re.findall(r"(?m)^def (\w+)", tests))
     assert f"docs/algorithms/{script.name}.md" in (ROOT / "README.md").read_text()
 
 
@@ -100,3 +103,33 @@ def test_the_python_example_runs():
     names = {}
     exec(blocks(ROOT / "docs/reference.md", "python")[0], names)
     assert names["result"]["steps"] == 14 * 2048  # the whole rollouts in 30,000
+
+
+def test_the_reading_order_has_every_script_after_the_one_that_it_builds_on():
+    order = site.reading_order()
+    assert set(order) == {path.stem for path in all_scripts()}
+    for place, (name, before) in enumerate(order.items()):
+        introduction = (ROOT / f"docs/algorithms/{name}.md").read_text().partition("```")[0]
+        assert {before, *re.findall(r"\]\((\w+)\.md", introduction)} <= {"", *list(order)[:place]}, name
+
+
+def test_the_foundations_name_functions_that_the_scripts_have():
+    text = " ".join(page.read_text() for page in ROOT.glob("docs/foundations/*.md"))
+    named = re.findall(r"`(\w+)` in\s+\[?(\w+)\.py", text)
+    assert len(named) > 10 and all(re.search(rf"\b{name}\b", site.algorithm(script)) for name, script in named)
+
+
+def test_the_site_shows_an_equation_with_its_function_and_folds_the_rest():
+    page = site.site_page("docs/algorithms/td3.md")
+    assert re.search(r"</math></div>\n\n```python\ndef smoothed_action\(", page) and LINE not in page
+    assert "    +def smoothed_action(" in page and '??? note "Answer"' in page and "<details>" not in page
+
+
+@pytest.mark.slow
+def test_the_notebook_runs():
+    for name in ("algos", "requirements-train.txt"):
+        Path(name).symlink_to(ROOT / name)
+    Path("examples").mkdir()
+    notebook = nbclient.execute(nbformat.read(ROOT / "examples/first_agent.ipynb", 4), cwd="examples")
+    shown = {kind for cell in notebook.cells for output in cell.get("outputs", []) for kind in output.get("data", {})}
+    assert {"image/png", "image/gif"} <= shown

@@ -83,7 +83,8 @@ def test_changing_future_prices_changes_no_weight_and_no_earlier_decision(script
             obs = env.step(actions[-1])[0]
         return weights(str(changed_from)), np.array(actions), returns
 
-    few_updates = script.own_flags(num_steps=32, update_epochs=1, updates_per_step=0.02, batch_size=256)
+    few_updates = script.own_flags(num_steps=32, update_epochs=1, updates_per_step=0.02, batch_size=256,
+                                   validate_every=0)
     trained, actions, returns = decisions(103)
     for day in (63, 90):
         other_trained, other_actions, other_returns = decisions(day)
