@@ -292,7 +292,8 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
             with torch.no_grad():
                 # 2. Pay the bonus. To it, an episode's end is a step like any other, into the next one's first state.
                 never, bonus = torch.zeros_like(rollout.reward), agent.novelty(rollout.next_obs)
-                agent.bonus_scaler.update(rollout._replace(reward=bonus, terminated=never, truncated=never))
+                cut = torch.cat([never[1:], 1 + never[:1]])  # each rollout's sum starts afresh, as after a resume
+                agent.bonus_scaler.update(rollout._replace(reward=bonus, terminated=never, truncated=cut))
 
                 # 3. Estimate both advantages.
                 old_log_probs, _ = agent.actor.log_prob_and_entropy(rollout.obs, rollout.action)

@@ -21,8 +21,8 @@ Beyond the paper: the target entropy is far below its 0.98 of the most, which fe
 The networks are small perceptrons, the critics have LayerNorm, the learning rate falls linearly, and observations and
 rewards are normalised by running statistics.
 
-    python sac_discrete.py --env-id LunarLander-v3 --total-timesteps 3e5 --run-dir runs/lander
-    python sac_discrete.py --play runs/lander --video lander.gif
+    python sac_discrete.py --env-id Acrobot-v1 --total-timesteps 1e5 --run-dir runs/acrobot
+    python sac_discrete.py --play runs/acrobot --video acrobot.gif
 """
 
 import copy
@@ -87,19 +87,19 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 class Hyperparameters:
     """Trains SAC on a task with discrete actions."""
 
-    learning_rate: PositiveFloat = 2e-3
+    learning_rate: PositiveFloat = 1e-3
     """Adam's step size, for the actor, the critics and α."""
     anneal_lr: bool = True
     """Lower the learning rate linearly to 0 over the budget."""
     gamma: Fraction = 0.99
     """γ, the discount."""
-    tau: Fraction = 0.03
+    tau: Fraction = 0.05
     """τ, how far the target critics move in each update."""
     alpha: PositiveFloat = 0.05
     """α, the temperature: its first value, in scaled reward; with --no-autotune its only one, in the task's own."""
     autotune: bool = True
     """Tune α so that the entropy nears its target."""
-    entropy_share: Fraction = 0.4
+    entropy_share: Fraction = 0.2
     """The entropy to aim for, as a share of a uniform policy's."""
     batch_size: PositiveInt = 128
     """Transitions in each update."""

@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import Any
 
 from .errors import HarnessError, require_extra
+from .exercise import as_exercise
 from .run.files import unlinked_folder
 from .run.jobs import parse_grid, sweep
 from .run.launch import Runner, launch
 from .run.local import core_count, run_locally
 from .run.slurm_options import parse_options
-from .exercise import as_exercise
 from .scripts import all_scripts, copy_script, find_script, summary
 
 SCRIPT_HELP = "a script's name, or the path of your copy"

@@ -47,7 +47,7 @@ def divergence() -> Figure:
     """Two states with the values w and 2w. The first leads to the second, which ends the episode. Nothing pays."""
     script, (figure, axes) = load_script(find_script("dqn")), new_figure()
     features, next_features, terminated = torch.tensor([[1.0, 2], [2, 0], [0, 1]])
-    for name, visits, color in (("Only the first step is replayed", [1, 0], COLORS[1]), ("Both are", [1, 1], COLORS[0])):
+    for name, visits, color in (("Replaying the first step", [1, 0], COLORS[1]), ("Replaying both", [1, 1], COLORS[0])):
         weights = [torch.tensor(1.0)]
         for _ in range(40):
             w = weights[-1]
