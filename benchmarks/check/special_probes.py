@@ -3,44 +3,11 @@
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from .diagnosis import Diagnosis, Unchecked, compare, either
-from .probe_envs import Outcome, Probe, Zigzag, side
+from .probe_envs import Television, Unreachable, Zigzag, side
 from .subject import Subject
 from .watched import watched_run
-
-
-class Unreachable(Probe):
-    """Each step achieves -1 or 1, by the action's sign. The desired goal is always 0, so no real step is a success."""
-
-    max_episode_steps = 6
-
-    def __init__(self, actions: str = "box") -> None:
-        super().__init__(actions)
-        goal = spaces.Box(-1, 1, (1,))
-        self.observation_space = spaces.Dict(achieved_goal=goal, desired_goal=goal)
-
-    def observe(self, state: int, goal: int = 0) -> Any:
-        return {"achieved_goal": np.array([2 * state - 1], np.float32), "desired_goal": np.array([goal], np.float32)}
-
-    def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:
-        return -1.0 * (achieved_goal != desired_goal).any(axis=-1)
-
-    def move(self, action: Any) -> Outcome:
-        return side(action), -1.0, False, False
-
-
-class Television(Probe):
-    """Nothing pays. One action shows a blank screen and the other noise, which is always new."""
-
-    states, max_episode_steps = 16, 10
-
-    def observe(self, state: int) -> Any:
-        return state * self.np_random.random(self.states, np.float32)
-
-    def move(self, action: Any) -> Outcome:
-        return side(action), 0.0, False, False
 
 
 def on_policy_values(subject: Subject) -> str:

@@ -26,6 +26,9 @@ PLAIN = {"gamma": 0.9, "ent_coef": 0.0, "final_ent_coef": 0.0, "curiosity_coef":
          "autotune": False, "critic_weight_decay": 0.0, "noisy": False, "max_return": 12.0, "hindsight_fraction": 0.0,
          "device": "cpu"}
 PIXELS = {"learning_rate": 2e-3, "norm_obs": False}
+# For the scripts with one of these flags, whose own steps would be too small for so short a run.
+BRISKER = {"q_lambda": {"learning_rate": 5e-3}, "bonus_gamma": {"learning_rate": 5e-3},
+           "norm_warmup": {"learning_rate": 1e-2, "policy_frequency": 1}}
 TEAM_ENVS = f"{__package__}.team_envs"  # by name, as it needs an extra
 
 Expert = Callable[[Any], Any]  # from a probe, in its present state, to an action
@@ -90,6 +93,7 @@ class Subject:
 
     def settings(self, **wishes: Any) -> dict[str, Any]:
         wanted = PLAIN | (PIXELS if self.pixels else {})
+        wanted |= next((changes for flag, changes in BRISKER.items() if self.has(flag)), {})
         wanted["frame_size"] = 36 if self.flags.get("frame_size", 0) > 42 else 14  # about the least that each takes
         wanted["lstm_size"] = 32 if self.flags.get("lstm_size") else 0  # where it is optional, only on request
         return learning_settings(self.flags, **wanted | {"seed": self.seed} | wishes)
