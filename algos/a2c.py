@@ -380,6 +380,7 @@ class Args(Hyperparameters):
     home = cast(Any, None)  # where a saved run began, and so where its environment may lie
     factory = cast(Any, None)  # the `env` that `train` was given
     cleanup = cast(Any, None)  # see closing_its_run
+
     former: ClassVar[dict[str, Any]] = {  # for a checkpoint older than these flags
         "norm_obs": False, "norm_reward": False, "rmsprop_eps": 1e-5}
 
@@ -932,7 +933,8 @@ class Run(contextlib.ExitStack):
                     raise RuntimeError("Something, perhaps the environment, called sys.exit in training.") from error
                 self.save()
                 status = "interrupted"
-                again = ["--env-id", args.env_id] if ".py:" in args.env_id else []
+                again = [word for name in ("env_id", "reward") if ".py:" in getattr(args, name, "")
+                         for word in (as_flag(name), getattr(args, name))]
                 command = shlex.join([sys.executable, str(self.file), "--resume", str(self.folder), *again])
                 self.say("Saved. Continue with: " + (command.replace("'", '"') if os.name == "nt" else command))
                 raise

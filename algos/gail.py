@@ -335,7 +335,7 @@ class Agent(nn.Module):
 def action_features(space: gym.Space, action: Tensor) -> Tensor:
     """An action as the environment felt it: one-hot, or clipped to the bounds."""
     if isinstance(space, spaces.Discrete):
-        return nn.functional.one_hot(action, int(space.n)).float()
+        return (action.unsqueeze(-1) == torch.arange(int(space.n), device=action.device)).float()
     return action.clamp(-1, 1)
 
 
@@ -1123,7 +1123,8 @@ class Run(contextlib.ExitStack):
                     raise RuntimeError("Something, perhaps the environment, called sys.exit in training.") from error
                 self.save()
                 status = "interrupted"
-                again = ["--env-id", args.env_id] if ".py:" in args.env_id else []
+                again = [word for name in ("env_id", "reward") if ".py:" in getattr(args, name, "")
+                         for word in (as_flag(name), getattr(args, name))]
                 command = shlex.join([sys.executable, str(self.file), "--resume", str(self.folder), *again])
                 self.say("Saved. Continue with: " + (command.replace("'", '"') if os.name == "nt" else command))
                 raise
@@ -1504,7 +1505,8 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
 
 
 # ── Demonstrations
-DEMO_ARRAYS = ("observations", "actions", "next_observations", "terminated", "truncated")
+STEP_ARRAYS = ("observations", "actions", "next_observations", "terminated", "truncated", "rewards")
+DEMO_ARRAYS = ("observations", "actions", "next_observations", "terminated", "truncated")  # those that are read
 NEEDED_ARRAYS = ("observations", "actions", "next_observations", "terminated")
 OTHER_NAMES = {"terminated": ("terminals", "terminations"), "truncated": ("timeouts", "truncations")}  # D4RL, Minari
 
@@ -1523,20 +1525,24 @@ def swing_up(obs: np.ndarray) -> np.ndarray:
     return np.clip([torque], -2, 2, dtype=np.float32)
 
 
+def built_in_controllers() -> dict[str, list[Callable[[np.ndarray], Any]]]:
+    """One for each episode."""
+    return {"CartPole-v1": [balance_pole] * 5, "Pendulum-v1": [swing_up] * 50}
+
+
 def controller_demos(args: Args) -> dict[str, np.ndarray]:
-    controllers = {"CartPole-v1": (balance_pole, 5), "Pendulum-v1": (swing_up, 50)}
+    controllers, steps = built_in_controllers(), []
     require(args.env_id in controllers,
             f"--env-id {args.env_id} needs --demos FILE. Make one from a trained run with `plainrl record`.")
-    (controller, episodes), steps = controllers[args.env_id], []
     with make_env(args) as env:
-        for seed in range(episodes):
+        for seed, controller in enumerate(controllers[args.env_id]):
             (obs, _), ended = env.reset(seed=seed), False
             while not ended:
                 action = controller(obs)
-                next_obs, _, terminated, truncated, _ = env.step(action)
-                steps.append((obs, action, next_obs, terminated, truncated))
+                next_obs, reward, terminated, truncated, _ = env.step(action)
+                steps.append((obs, action, next_obs, terminated, truncated, reward))
                 obs, ended = next_obs, terminated or truncated
-    return dict(zip(DEMO_ARRAYS, map(np.array, zip(*steps, strict=True)), strict=True))
+    return dict(zip(STEP_ARRAYS, map(np.array, zip(*steps, strict=True)), strict=True))
 
 
 def new_args(args: Args, origin: dict[str, Any]) -> Args:
@@ -1583,8 +1589,8 @@ def minari_demos(name: str, space: Any) -> dict[str, np.ndarray]:
                                 for row in iterate(batch_space(stored, len(episode) + 1), obs)])
             except (LookupError, TypeError, ValueError) as error:
                 raise UsageError(f"The Minari data set {name} has observations {stored}, not {space}.") from error
-        steps.append((obs[:-1], episode.actions, obs[1:], episode.terminations, episode.truncations))
-    return dict(zip(DEMO_ARRAYS, map(np.concatenate, zip(*steps, strict=True)), strict=True))
+        steps.append((obs[:-1], episode.actions, obs[1:], episode.terminations, episode.truncations, episode.rewards))
+    return dict(zip(STEP_ARRAYS, map(np.concatenate, zip(*steps, strict=True)), strict=True))
 
 
 def require_pixel_scale(name: str, space: Any, rows: np.ndarray) -> None:
@@ -1607,7 +1613,8 @@ def checked_demos(arrays: dict[str, np.ndarray], observation_space: Any, action_
     steps, shaped = len(np.atleast_1d(arrays["observations"])), {}
     require(steps, "The demonstrations are empty: `observations` has no rows.")
     for name, array in arrays.items():
-        space = action_space if name == "actions" else observation_space if "obs" in name else spaces.Discrete(2)
+        space = observation_space if "obs" in name else {
+            "actions": action_space, "rewards": spaces.Box(-np.inf, np.inf, ())}.get(name, spaces.Discrete(2))
         shape = (steps, *((spaces.flatdim(space),) if space.shape is None else space.shape))
         require(array.dtype.kind in "biuf", f"The demonstrations' `{name}` must be numbers, not {array.dtype}.")
         require(array.squeeze().shape == tuple(size for size in shape if size != 1),
@@ -1648,21 +1655,33 @@ def unit_actions(space: Any, actions: np.ndarray) -> Tensor:
         len(actions), -1)
 
 
-def read_demos(run: "Run") -> Demos:
+def read_columns(run: "Run") -> dict[str, Tensor]:
+    """The steps of --demos on the run's device, or on --resume those of the checkpoint."""
     if run.saved:
-        return Demos(**{name: column.to(run.device) for name, column in run.saved["demos"].items()})
+        return {name: column.to(run.device) for name, column in run.saved["demos"].items()}
     source, space = run.args.demos, run.observation_space
     if source is None:
         arrays = controller_demos(run.args)
     else:
         require(Path(source).is_file() or not source.lower().endswith(".npz"), f"There is no file --demos {source}.")
         arrays = npz_demos(Path(source)) if Path(source).is_file() else minari_demos(source, space)
-    arrays = completed_demos(checked_demos(arrays, space, run.action_space))
+    arrays = checked_demos({name: arrays[name] for name in DEMO_ARRAYS if name in arrays}, space, run.action_space)
+    if "rewards" in arrays:
+        ends = np.count_nonzero((arrays["terminated"] + arrays.get("truncated", False))[:-1]) + 1
+        print(f"The data has {len(arrays['rewards']):,} steps. Marked episodes: {ends:,}, with a mean return of "
+              f"{arrays['rewards'].sum(dtype=float) / ends:.2f}.")
+    arrays = completed_demos(arrays)
     obs, next_obs = (torch.from_numpy(flatten_observations(space, [
         spaces.unflatten(space, row) if space.shape is None else row.astype(space.dtype) for row in arrays[name]]))
         for name in ("observations", "next_observations"))
-    columns = obs, unit_actions(run.action_space, arrays["actions"]), next_obs, torch.tensor(arrays["terminated"] != 0)
-    return Demos(*(column.to(run.device) for column in (*columns[:3], columns[3].float())))
+    columns = {"obs": obs, "action": unit_actions(run.action_space, arrays["actions"]), "next_obs": next_obs,
+               "terminated": torch.tensor(arrays["terminated"] != 0).float()}
+    columns |= {"reward": torch.tensor(arrays["rewards"].astype(np.float32))} if "rewards" in arrays else {}
+    return {name: column.to(run.device) for name, column in columns.items()}
+
+
+def read_demos(run: "Run") -> Demos:
+    return Demos(**read_columns(run))
 
 
 # ── This script's own

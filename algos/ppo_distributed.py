@@ -994,7 +994,8 @@ class Run(contextlib.ExitStack):
                     raise RuntimeError("Something, perhaps the environment, called sys.exit in training.") from error
                 self.save()
                 status = "interrupted"
-                again = ["--env-id", args.env_id] if ".py:" in args.env_id else []
+                again = [word for name in ("env_id", "reward") if ".py:" in getattr(args, name, "")
+                         for word in (as_flag(name), getattr(args, name))]
                 command = shlex.join([sys.executable, str(self.file), "--resume", str(self.folder), *again])
                 self.say("Saved. Continue with: " + (command.replace("'", '"') if os.name == "nt" else command))
                 raise

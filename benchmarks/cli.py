@@ -97,10 +97,11 @@ def export_command(args: argparse.Namespace) -> bool:
 
 
 def record_command(args: argparse.Namespace) -> bool:
-    """Write a trained agent's greedy episodes as demonstrations, for bc, gail and airl."""
+    """Write trained agents' episodes with their rewards, for imitation or offline learning."""
     from .run.record import record
     given = {name: value for name in ("env_id", "env_kwargs") if (value := getattr(args, name))}
-    record(args.run, args.episodes, args.out, args.script and find_script(args.script), args.seed, **given)
+    record(args.run, args.episodes, args.out, args.script and find_script(args.script), args.seed, args.others,
+           args.noise, **given)
     return True
 
 
@@ -227,7 +228,10 @@ def make_parser() -> argparse.ArgumentParser:
     export("--out", type=Path, required=True, metavar="FILE", help="the .onnx file to write")
     export("--masks", action=argparse.BooleanOptionalAction,
            help="whether the file takes an action_mask (default: if the run's environment gives one)")
-    record("--episodes", type=count, default=25, metavar="N", help="default: 25")
+    record("others", nargs="*", type=Path, metavar="RUN", help="further agents, for a set of mixed quality")
+    record("--episodes", type=count, default=25, metavar="N", help="of each agent (default: 25)")
+    record("--noise", nargs="+", type=float, default=[0.0], metavar="X", help="the episodes take these in turn: the "
+           "deviation of noise on continuous actions, in half-ranges, or the chance of a random discrete one")
     record("--out", type=Path, required=True, metavar="FILE", help="the .npz file to write")
     record("--seed", type=count, default=1, help="of the first episode (default: 1)")
     record("--env-id", metavar="ID", help="default: the run's, but a file.py:function must be given again")

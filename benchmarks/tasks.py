@@ -38,6 +38,7 @@ class Task:
     needs: str = ""
     metric: str = "return"
     expert: str = ""
+    novices: str = ""
     beside_random: bool = False
     reaching: list[int] | None = None
     published: str = ""
@@ -67,7 +68,7 @@ class Task:
         return importlib.util.find_spec(self.needs) is not None
 
     def demos_file(self, out: Path) -> Path:
-        return out.resolve() / self.expert / "demos.npz"
+        return out.resolve() / (self.novices or self.expert) / "demos.npz"
 
     def curve(self, job: Job) -> Curve:
         return read_scalars(job.folder)[f"eval/{self.metric}"]

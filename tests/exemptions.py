@@ -10,17 +10,25 @@ TABULAR = {"q_learning"}
 TEAMS = {"maddpg", "mappo"}
 # They learn no value in the environment's units.
 IMITATORS = {"airl", "bc", "gail"}
+# They learn from logged steps and their rewards.
+OFFLINE = {"iql", "td3_bc"}
 # A step is an example that is learned from, so there is no rollout and no training episode.
-SUPERVISED = {"actor_critic_multilabel", "bc"}
+SUPERVISED = OFFLINE | {"actor_critic_multilabel", "bc", "dpo"}
+# They read and write text, and are evaluated at step 0 too.
+LANGUAGE = {"dpo", "grpo"}
+# It takes a game, not an environment, and acts on its positions.
+GAMES = {"alphazero"}
 # The problem is in the file, so there is no --env-id, and no way to plant a fault in an environment.
 APPLIED = {"actor_critic_multilabel", "ddpg_portfolio", "ppo_graph_explainer", "ppo_portfolio", "ppo_snake"}
-OWN_PROBLEM = APPLIED | {"a3c_mario"}
+OWN_PROBLEM = APPLIED | LANGUAGE | GAMES | {"a3c_mario"}
 # It scores tables: there are no episodes to count or to show.
 NO_EPISODES = {"actor_critic_multilabel"}
 
 # The common flags that have no meaning for a group.
 ABSENT_FLAGS = [
-    (OWN_PROBLEM, {"env_id"}), (APPLIED, {"env_kwargs"}),
+    (OWN_PROBLEM - GAMES, {"env_id"}), (APPLIED | LANGUAGE, {"env_kwargs"}), (GAMES, {"gamma", "eval_envs", "video"}),
+    (LANGUAGE, {"gamma", "num_envs", "num_steps", "gae_lambda", "ent_coef", "video"}),
+    (OFFLINE, {"gae_lambda", "ent_coef"}),
     (NO_EPISODES, {"eval_episodes", "eval_envs", "eval_greedy", "render", "video"}),
     (SUPERVISED, {"num_envs", "num_steps"}), ({"bc"}, {"gamma", "gae_lambda", "ent_coef"}),
     (TABULAR, {"hidden_sizes", "num_steps", "gae_lambda", "ent_coef"}), ({"pqn"}, {"gae_lambda", "ent_coef"}),

@@ -1,31 +1,32 @@
 """The scripts that have a feature. contract/test_groups.py holds each list to the scripts themselves."""
 
-REPLAYING = {"crossq", "ddpg", "ddpg_portfolio", "dqn", "dqn_atari", "gail", "maddpg", "naf", "rainbow",
+REPLAYING = {"crossq", "ddpg", "ddpg_portfolio", "dqn", "dqn_atari", "gail", "maddpg", "mbpo", "naf", "rainbow",
              "sac_continuous", "sac_discrete", "td3", "td3_her"}
 CLIPPED = {"airl", "gail", "mappo", "ppo_atari", "ppo_continuous", "ppo_discrete", "ppo_distributed",
            "ppo_graph_explainer", "ppo_lstm", "ppo_portfolio", "ppo_rnd", "ppo_snake"}
 # The explainer's minibatches change size with each rollout, and a compiled graph has one size.
-COMPILING = (REPLAYING | CLIPPED | {"pqn"}) - {"ppo_graph_explainer"}
+COMPILING = (REPLAYING | CLIPPED | {"iql", "pqn", "td3_bc"}) - {"ppo_graph_explainer"}
 MINIBATCHED = CLIPPED | {"pqn", "trpo"}
 GAE = CLIPPED | {"a2c", "a2c_icm", "a3c_atari", "a3c_continuous", "a3c_mario", "acktr", "actor_critic_multilabel",
                  "trpo", "vpg"}
 ASYNC_ENVS = {"ppo_continuous", "ppo_discrete"}
 BOUNDED = {"a2c", "a2c_icm", "a3c_continuous", "acktr", "airl", "bc", "crossq", "ddpg", "gail", "maddpg", "mappo",
            "naf", "ppo_continuous", "ppo_distributed", "ppo_lstm", "ppo_rnd", "sac_continuous", "td3", "td3_her",
-           "trpo", "vpg"}
+           "trpo", "vpg", "iql", "mbpo", "td3_bc"}
 # These take any environment with Discrete actions. contract/test_spaces.py shows that the others refuse one.
 DISCRETE = {"a2c", "a2c_icm", "a3c_atari", "acktr", "airl", "bc", "dqn", "dqn_atari", "gail", "maddpg", "mappo",
             "ppo_atari", "ppo_discrete", "ppo_lstm", "ppo_rnd", "pqn", "q_learning", "rainbow", "sac_discrete", "trpo",
-            "vpg"}
+            "vpg", "iql"}
 NORMALIZING = {"a2c", "a2c_icm", "a3c_continuous", "acktr", "crossq", "ddpg", "dqn", "maddpg", "mappo", "naf",
                "ppo_continuous", "ppo_discrete", "ppo_distributed", "ppo_lstm", "ppo_rnd", "pqn", "rainbow",
-               "sac_continuous", "sac_discrete", "td3", "td3_her", "trpo", "vpg"}
+               "sac_continuous", "sac_discrete", "td3", "td3_her", "trpo", "vpg", "mbpo"}
 # Between them they have all of the shared support, so tests/support/ tests it on these.
 REPRESENTATIVES = {"a3c_atari", "a3c_continuous", "ddpg_portfolio", "gail", "maddpg", "ppo_discrete",
                    "ppo_distributed", "vpg"}
-# These have goals, the maze, and the readers of graphs and labels besides, which tests/scripts/ tests on them.
-READERS = {"actor_critic_multilabel", "ppo_graph_explainer", "ppo_rnd", "td3_her"}
+# These have goals, games, and the readers of logs, graphs, labels and text besides, which tests/scripts/ tests on them.
+READERS = {"actor_critic_multilabel", "alphazero", "grpo", "iql", "ppo_graph_explainer", "ppo_rnd", "td3_her"}
 
 # Each group with the flag, or the module's attribute, that its members have and no other script has.
-MARKS = {"buffer_size": REPLAYING, "clipped_surrogate_loss": CLIPPED, "num_minibatches": MINIBATCHED,
-         "gae_lambda": GAE, "async_envs": ASYNC_ENVS, "compile": COMPILING, "scale_to_bounds": BOUNDED}
+MARKS = {"buffer_size": REPLAYING | {"alphazero"}, "clipped_surrogate_loss": CLIPPED, "gae_lambda": GAE,
+         "num_minibatches": MINIBATCHED | {"grpo"}, "async_envs": ASYNC_ENVS, "compile": COMPILING,
+         "scale_to_bounds": BOUNDED}

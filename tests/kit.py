@@ -15,7 +15,7 @@ import psutil
 import pytest
 import torch
 from envs import Toy
-from exemptions import A3C, IMITATORS, OWN_PROBLEM, PIXELS, TABULAR, TEAMS
+from exemptions import A3C, IMITATORS, OFFLINE, OWN_PROBLEM, PIXELS, TABULAR, TEAMS
 from groups import BOUNDED, DISCRETE
 
 from benchmarks import cli
@@ -96,10 +96,11 @@ class Script:
         tiny = tiny_settings(self.defaults) | {"run_dir": "run"}
         if self.name in OWN_PROBLEM:
             assert not (env or options)
+            tiny |= {"reward": "similarity"} if self.name == "grpo" else {}  # so little training matches no answer
             return tiny | ({"validation_fraction": 0.002} if "signal" in self.defaults else {}) | flags
         options = self.toy_options(**options or {})
         task = {} if "env_id" in flags else {"env_id": f"{ENVS}:{env or self.toy}", "env_kwargs": options}
-        if self.name in IMITATORS and flags.get("env_id") != self.defaults["env_id"]:
+        if self.name in IMITATORS | OFFLINE and flags.get("env_id") != self.defaults["env_id"]:
             task["demos"] = toy_demos(self.path.parent, options["actions"], options.get("observations", "box"))
         if self.name == "td3_her" and flags.get("env_id") != self.defaults["env_id"]:
             task["hindsight_fraction"] = 0.0  # these have no goals, which tests/scripts/test_hindsight.py adds

@@ -9,5 +9,6 @@ A variant that builds on the usual definition imports it under another name, and
 
 ORDER = ("errors", "flags", "spaces", "environments", "checkpoints", "evaluation", "run", "stepping", "scales",
          "compiling", "masks", "replay", "vectors", "processes", "workers", "ranks", "pixels", "atari", "teams",
-         "demonstrations", "goals", "maze", "pictures", "tables", "graphs", "labels", "dates", "price_columns",
-         "prices", "portfolios", "released", "scripts", "main")
+         "demonstrations", "offline", "goals", "maze", "pictures", "tables", "graphs", "labels", "dates",
+         "price_columns", "prices", "portfolios", "board_games", "texts", "language_models", "released", "scripts",
+         "main")

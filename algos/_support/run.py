@@ -36,7 +36,7 @@ from .checkpoints import (
 from .environments import close_envs, make_env
 from .errors import UsageError, as_number, require, require_finite
 from .evaluation import evaluate, listed
-from .flags import Args, choose_device, new_args, require_room, resumed_args
+from .flags import Args, as_flag, choose_device, new_args, require_room, resumed_args
 from .spaces import describe_space, require_same_spaces
 from .stepping import start_envs
 
@@ -124,7 +124,8 @@ class Run(contextlib.ExitStack):
                     raise RuntimeError("Something, perhaps the environment, called sys.exit in training.") from error
                 self.save()
                 status = "interrupted"
-                again = ["--env-id", args.env_id] if ".py:" in args.env_id else []
+                again = [word for name in ("env_id", "reward") if ".py:" in getattr(args, name, "")
+                         for word in (as_flag(name), getattr(args, name))]
                 command = shlex.join([sys.executable, str(self.file), "--resume", str(self.folder), *again])
                 self.say("Saved. Continue with: " + (command.replace("'", '"') if os.name == "nt" else command))
                 raise

@@ -20,7 +20,7 @@ DISTINCT: dict[str, Any] = {
     "gamma": 0.91, "gae_lambda": 0.83, "clip_coef": 0.17, "max_grad_norm": 0.43, "update_epochs": 3,
     "num_minibatches": 2, "tau": 0.19, "noise_theta": 0.37, "policy_noise": 0.13, "noise_clip": 0.47, "max_kl": 0.011,
     "damping": 0.053, "cg_iterations": 5, "line_search_tries": 7, "temperature": 0.23, "learning_rate": 0.0029,
-    "q_lambda": 0.79}
+    "q_lambda": 0.79, "expectile": 0.73, "beta": 0.59, "q_weight": 1.9, "real_fraction": 0.999}
 FLAG_OF = {"max_norm": "max_grad_norm", "epochs": "update_epochs", "count": "num_minibatches", "theta": "noise_theta",
            "std": "policy_noise", "clip": "noise_clip", "iterations": "cg_iterations", "tries": "line_search_tries",
            "max_step": "learning_rate"}

@@ -82,7 +82,7 @@ def run_experiments(subject: Subject, wanted: list[str], report: Report) -> None
             attempt(experiment, subject, report)
         if blocked or experiment.name in report.diagnoses:
             unsound.add(experiment.run)
-    if subject.own_problem and not wanted:
+    if not wanted and all(experiment in WIRING for experiment in chosen):
         report.add_unchecked("learning", ["learning"], "the script has a problem of its own; use `plainrl regress`")
 
 

@@ -3,7 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from . import arguments, exploration, imitation_probes, probes, resuming, settings, special_probes, team_probes, wiring
+from . import (
+    arguments,
+    exploration,
+    game_probes,
+    imitation_probes,
+    offline_probes,
+    probes,
+    resuming,
+    settings,
+    special_probes,
+    team_probes,
+    text_probes,
+    wiring,
+)
 from .subject import Subject
 
 
@@ -43,6 +56,7 @@ FROM_REWARDS = (
     Experiment(special_probes.on_policy_values, lambda subject: subject.tabular, LEARNS),
     Experiment(special_probes.hindsight, lambda subject: subject.has("hindsight_fraction"), LEARNS),
     Experiment(special_probes.novelty, lambda subject: subject.has("bonus_gamma"), LEARNS),
+    Experiment(special_probes.learned_model, lambda subject: subject.has("ensemble_size"), VALUES),
     Experiment(team_probes.central_critic, lambda subject: subject.team, VALUES),
     Experiment(team_probes.early_exit, lambda subject: subject.team, VALUES),
     Experiment(team_probes.own_rewards, lambda subject: subject.team, LEARNS),
@@ -54,12 +68,27 @@ FROM_DEMONSTRATIONS = (
     Experiment(imitation_probes.quitting, needs=IMITATES),
     Experiment(imitation_probes.learned_reward, lambda subject: hasattr(subject.module.Agent, "reward"), IMITATES),
 )
+FROM_LOGS = (
+    Experiment(offline_probes.better_actions, lambda subject: subject.has("expectile"), VALUES),
+    Experiment(offline_probes.logged_actions, needs=LEARNS),
+)
+ALSO_OFFLINE = (probes.discounting, probes.time_limits, probes.fixed_targets, probes.discrete_choice,
+                probes.continuous_choice, probes.delayed_reward)
+# For the scripts that take no Gymnasium environment, and yet take a problem of the checker's.
+FROM_GAMES_AND_TEXT = (
+    Experiment(game_probes.nim, lambda subject: subject.plays),
+    Experiment(text_probes.padding, lambda subject: subject.writes),
+    Experiment(text_probes.rewarded_text, lambda subject: subject.has("group_size"), (text_probes.padding,)),
+    Experiment(text_probes.optimal_policy, lambda subject: subject.writes and subject.has("beta"),
+               (text_probes.padding,)),
+)
 BOOKKEEPING = Experiment(probes.bookkeeping, lambda subject: subject.has("num_envs"))
 STEPS = (wiring.gradient_flow,)
 WIRING = (
     Experiment(wiring.gradient_flow, lambda subject: not subject.tabular),
     Experiment(wiring.fresh_gradients, lambda subject: not subject.tabular, STEPS),
-    Experiment(wiring.target_updates, lambda subject: subject.off_policy and not subject.has("norm_warmup"), STEPS),
+    Experiment(wiring.target_updates,
+               lambda subject: (subject.off_policy or subject.offline) and not subject.has("norm_warmup"), STEPS),
     Experiment(special_probes.joint_batch, lambda subject: subject.has("norm_warmup"), STEPS),
     Experiment(special_probes.priorities, lambda subject: subject.has("prioritized"), STEPS),
     Experiment(wiring.old_policy, lambda subject: subject.has("clip_coef", "update_epochs"), STEPS),
@@ -69,12 +98,13 @@ WIRING = (
     Experiment(arguments.flag_arguments),
     Experiment(arguments.episode_ends, lambda subject: not (subject.own_problem or subject.imitates or subject.pixels)),
     Experiment(arguments.advantages, lambda subject: subject.has("gae_lambda")),
-    Experiment(arguments.target_values, lambda subject: subject.off_policy),
+    Experiment(arguments.target_values, lambda subject: subject.off_policy or subject.offline),
     Experiment(settings.flag_effects, lambda subject: any(map(subject.has, settings.CONTRASTS)), STEPS),
     Experiment(settings.schedules, lambda subject: not (subject.has("num_workers") or subject.tabular) and bool(
         subject.flags.get("anneal_lr") or subject.flags.get("anneal_kl")), STEPS),
     Experiment(settings.update_counts,
-               lambda subject: subject.has("num_envs", "hidden_sizes") and not subject.has("num_workers"), STEPS),
+               lambda subject: subject.has("num_envs", "hidden_sizes", "gamma") and not subject.has("num_workers"),
+               STEPS),
     Experiment(settings.target_copies, lambda subject: subject.has("target_network_frequency"),
                (wiring.target_updates,)),
     Experiment(settings.alpha_tuning, lambda subject: subject.has("autotune"), STEPS),
@@ -86,10 +116,11 @@ WIRING = (
                (exploration.action_noise,)),
     Experiment(resuming.resume, lambda subject: not (subject.own_problem or subject.has("num_workers")), STEPS),
 )
-EXPERIMENTS = (*WIRING, BOOKKEEPING, *FROM_REWARDS, *FROM_DEMONSTRATIONS)
+EXPERIMENTS = (*WIRING, BOOKKEEPING, *FROM_REWARDS, *FROM_DEMONSTRATIONS, *FROM_LOGS, *FROM_GAMES_AND_TEXT)
 
 
 def experiments_for(subject: Subject) -> list[Experiment]:
-    family = FROM_DEMONSTRATIONS if subject.imitates else FROM_REWARDS
-    learning = () if subject.own_problem else (BOOKKEEPING, *family)
+    from_logs = (*(experiment for experiment in FROM_REWARDS if experiment.run in ALSO_OFFLINE), *FROM_LOGS)
+    family = FROM_DEMONSTRATIONS if subject.imitates else from_logs if subject.offline else FROM_REWARDS
+    learning = FROM_GAMES_AND_TEXT if subject.own_problem else (BOOKKEEPING, *family)
     return [experiment for experiment in (*WIRING, *learning) if experiment.suits(subject)]

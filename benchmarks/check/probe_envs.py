@@ -342,3 +342,29 @@ class Television(Probe):
 
     def move(self, action: Any) -> Outcome:
         return side(action), 0.0, False, False
+
+
+class Slope(Probe):
+    """One step, which pays 1 + a / 10: a critic that extrapolates is drawn to the upper bound."""
+
+    states = 1
+
+    def move(self, action: Any) -> Outcome:
+        return 0, 1 + float(action[0]) / 10, True, False
+
+
+class Drift(Probe):
+    """The observation x moves by half the action, under noise of size 0.1. The reward is the action."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (1,))
+
+    def observe(self, state: Any) -> Any:
+        return np.array([state], np.float32)
+
+    def first_state(self) -> Any:
+        return self.np_random.uniform(0.4, 0.6)
+
+    def move(self, action: Any) -> Any:
+        return self.np_random.normal(self.state + action[0] / 2, 0.1), float(action[0]), False, True

@@ -67,7 +67,8 @@ def time_limits(subject: Subject) -> str:
     # Convolutions need targets of about 1 and small steps, or their noise hides the slow climb to 10.
     gently: dict[str, Any] = {"reward_clip": 10.0, "learning_rate": 5e-4, "num_steps": 2, "num_envs": 16}
     # Scaled, these rewards would double the climb, which a critic under LayerNorm makes slowly.
-    unscaled: dict[str, Any] = {"norm_reward": False} if subject.off_policy or subject.has("q_lambda") else {}
+    slow_climb = subject.off_policy or subject.offline or subject.has("q_lambda")
+    unscaled: dict[str, Any] = {"norm_reward": False} if slow_climb else {}
     updates, wishes = (500, gently) if subject.pixels else (250, unscaled)
     trained = subject.train(Absorb, updates, {"truncation_probability": p}, **wishes)
     merged, restarted = 1 / (0.1 + 0.9 * p), 10 - 4.5 * p

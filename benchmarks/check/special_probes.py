@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from .diagnosis import Diagnosis, Unchecked, compare, either
-from .probe_envs import Television, Unreachable, Zigzag, side
+from .probe_envs import Drift, Television, Unreachable, Zigzag, side
 from .subject import Subject
 from .watched import watched_run
 
@@ -57,3 +58,17 @@ def novelty(subject: Subject) -> str:
     return compare("share of actions that lead to new states", [share], [1], 0.15, {
         "new states are shunned: the bonus has the wrong sign": [0],
     }, either("the bonus does not reach the advantage", "the predictor does not learn", "it scores s, and not s'"))
+
+
+def learned_model(subject: Subject) -> str:
+    agent = subject.train(Drift, 100, norm_obs=False, norm_reward=False, learning_starts=1000, alpha=1.0).agent
+    if not hasattr(getattr(agent, "model", None), "step"):
+        raise Unchecked("the agent has no `model` with a `step`")
+    with torch.no_grad():
+        step = agent.model.step(torch.full([2000, 1], 0.5), torch.full([2000, 1], 0.6))
+    seen = [x.item() for x in (step.next_obs.mean(), step.next_obs.std(), step.reward.mean(), step.terminated.mean())]
+    return compare("the model's s', its deviation, r and chance of an end", seen, (0.8, 0.1, 0.6, 0), 0.06, {
+        "the predicted change is taken for the next observation": (0.3, 0.1, 0.6, 0),
+        "the model gives its mean, and does not sample": (0.8, 0, 0.6, 0),
+        "a time limit is learned as a termination": (0.8, 0.1, 0.6, 1),
+    }, either("the model's predictions are not put back into their units", "the model does not learn"))

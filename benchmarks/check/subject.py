@@ -27,8 +27,12 @@ PLAIN = {"gamma": 0.9, "ent_coef": 0.0, "final_ent_coef": 0.0, "curiosity_coef":
          "device": "cpu"}
 PIXELS = {"learning_rate": 2e-3, "norm_obs": False}
 # For the scripts with one of these flags, whose own steps would be too small for so short a run.
-BRISKER = {"q_lambda": {"learning_rate": 5e-3}, "bonus_gamma": {"learning_rate": 5e-3},
-           "norm_warmup": {"learning_rate": 1e-2, "policy_frequency": 1}}
+BRISKER: dict[str, dict[str, Any]] = {
+    "q_lambda": {"learning_rate": 5e-3}, "bonus_gamma": {"learning_rate": 5e-3},
+    "norm_warmup": {"learning_rate": 1e-2, "policy_frequency": 1},
+    "expectile": {"learning_rate": 5e-3, "tau": 0.2}, "q_weight": {"learning_rate": 5e-3, "tau": 0.2},
+    "ensemble_size": {"horizon": 1, "ensemble_size": 2},
+    "group_size": {"reward": "similarity", "pretrain_updates": 10}}
 TEAM_ENVS = f"{__package__}.team_envs"  # by name, as it needs an extra
 
 Expert = Callable[[Any], Any]  # from a probe, in its present state, to an action
@@ -81,12 +85,14 @@ class Subject:
     def __init__(self, script: Path, workspace: Path, seed: int = 1) -> None:
         self.path, self.module, self.workspace, self.seed = script, load_script(script), workspace, seed
         self.flags = default_flags(self.module)
-        self.off_policy, self.imitates, self.pixels = map(self.has, ("learning_starts", "demos", "frame_size"))
+        self.pixels, self.plays, self.writes = map(self.has, ("frame_size", "simulations", "max_new_tokens"))
+        self.off_policy, self.offline = self.has("learning_starts") and not self.plays, self.has("demos", "tau")
+        self.imitates = self.has("demos") and not self.offline
         self.team, self.tabular = hasattr(self.module, "Team"), self.has("sarsa")
 
     @property
     def own_problem(self) -> bool:
-        return not self.has("env_id", "env_kwargs")
+        return self.plays or not self.has("env_id", "env_kwargs")
 
     def has(self, *flags: str) -> bool:
         return all(flag in self.flags for flag in flags)
@@ -105,7 +111,8 @@ class Subject:
         """
         settings, folder = self.settings(**wishes), Path(tempfile.mkdtemp(dir=self.workspace))
         rollout = (settings.get("num_envs") or settings.get("batch_size", 1)) * settings.get("num_steps", 1)
-        rollout *= 4 if self.tabular else 1  # each of its updates has one step of each environment
+        rollout *= settings.get("num_prompts", 1) * settings.get("group_size", 1)
+        rollout *= 4 if self.tabular or self.offline or self.plays else 1  # they update as often as a replaying script
         steps = settings["learning_starts"] + 4 * updates * rollout if self.off_policy else updates * rollout
         task = {"env_id": env_id, "env_kwargs": options} if env_id else {}
         budget = {"total_timesteps": wishes.get("total_timesteps", steps)}
@@ -142,7 +149,7 @@ class Subject:
         options = dict(options or {}) | {form: True for form in ("pixels", "tabular") if getattr(self, form)}
         if "actions" not in options:
             options["actions"] = self.kinds[0]
-        if self.imitates:
+        if self.has("demos"):
             wishes["demos"] = str(self.workspace / "demos.npz")
             write_demos(env(**options), expert, Path(wishes["demos"]))
         if self.team:

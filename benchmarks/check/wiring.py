@@ -66,7 +66,7 @@ def target_updates(subject: Subject) -> str:
 
 def old_policy(subject: Subject) -> str:
     for watch in watches(subject):
-        largest = [call["log_ratio"].abs().max().item() for call in watch.calls["clipped_surrogate_loss"]]
+        largest = [log_ratio.abs().max().item() for log_ratio in watch.arguments("log_ratio")]
         if not largest:
             raise Unchecked("training does not call clipped_surrogate_loss with a `log_ratio`")
         if largest[0] > 1e-3 and not watch.is_noisy():

@@ -58,7 +58,7 @@ def with_code(page: str, script: str) -> str:
                  for node in ast.walk(ast.parse(code)) if isinstance(node, ast.FunctionDef)}
     section = "## The code\n\n" + folded(f"{script}.py, down to its line", f"```python\n{code}```")
     if before := reading_order()[script]:
-        diff = difflib.unified_diff(*(algorithm(name).splitlines(True) for name in (before, script)), before, script)
+        diff = difflib.unified_diff(algorithm(before).splitlines(True), code.splitlines(True), before, script)
         section += "\n" + folded(f"What changes from {before}.py", f"```diff\n{''.join(diff)}```")
     page = re.sub(r"(?m)^(.+)\n\n```math\n(?s:.*?)\n```", beside, page)
     return page.replace("## Choices", f"{section}\n## Choices", 1)

@@ -110,7 +110,8 @@ def merged(base: str, extension: str) -> str:
     constants = {name: lines for name, lines in new.items() if "ClassVar" in "".join(lines)}
     kept = {name: new.get(name, lines) for name, lines in old.items() if name and name not in constants}
     fields = {name: lines for name, lines in kept.items() if not lines[-1].startswith(" " * 8)}
-    added = {name: lines for name, lines in new.items() if name and name not in kept}
+    added = {name: [""] * bool(lines[0] and lines[-1].startswith(" " * 8)) + lines  # a blank line before a method
+             for name, lines in new.items() if name and name not in kept}
     ordered = {"": old[""]} | flags | fields | constants | kept | added
     return "\n".join(line for lines in ordered.values() for line in lines)
 
@@ -139,6 +140,11 @@ class Support:
             return Piece(usual.file, usual.place, name, merged(usual.text, piece.text))
         return piece
 
+    def more_flags(self, pieces: list[Piece]) -> list[Piece]:
+        """The extensions of `Args` in the shared files that these pieces come from."""
+        return [source.named["Args"] for name, source in self.shared.items() if name != "flags"
+                and "Args" in source.named and any(piece.file == source.file for piece in pieces)]
+
     def pieces_for(self, above: str, own: Source) -> list[Piece]:
         found = self.shared["main"].pieces + [piece for piece in own.pieces if not piece.name]
         seen = set(Source(Path(), above).named) | {piece.name for piece in found}
@@ -147,12 +153,10 @@ class Support:
             seen |= names
             pieces = [piece for name in names if (piece := self.find(name, own))]
             found += pieces
-            wanted = wanted.union(*(global_names(piece.text) for piece in pieces))
-        for source in self.shared.values():
-            if "Args" in source.named and source is not self.shared["flags"] and any(
-                    piece.file == source.file for piece in found):
-                found = [replace(piece, text=merged(piece.text, source.named["Args"].text)) if piece.name == "Args"
-                         else piece for piece in found]
+            wanted = wanted.union(*(global_names(piece.text) for piece in pieces + self.more_flags(found)))
+        for extension in self.more_flags(found):
+            found = [replace(piece, text=merged(piece.text, extension.text)) if piece.name == "Args" else piece
+                     for piece in found]
         return sorted(found, key=lambda piece: (not piece.name, self.rank(piece), piece.place))
 
     def rank(self, piece: Piece) -> int:

@@ -13,6 +13,7 @@ from ..tasks import Task, commit, read_tasks, record
 from .verdicts import QUICK_ROUNDS, Verdict, full_verdict, quick_verdict
 
 EXPERT_EPISODES = 25
+MIXED_NOISE = (0.1, 0.3)
 
 
 @dataclass(frozen=True)
@@ -65,16 +66,19 @@ def runnable(cases: list[Case]) -> list[Case]:
 
 
 def make_demos(cases: list[Case], runner: Runner) -> None:
-    """An imitator learns from the best recorded seed of its expert's task."""
+    """From the best recorded seed of the expert's task. A mixed set adds each of the novices' seeds, and noise."""
     tasks = {task.name: task for task in read_tasks()}
     for case in cases:
         if case.task.expert and not (file := case.task.demos_file(case.out)).exists():
             expert = tasks[case.task.expert]
             best = max(expert.recorded()["seeds"], key=lambda seed: seed["returns"][-1])
-            job = expert.job(find_script(expert.script), best["seed"], case.out)
-            if launch([job], runner):
-                raise HarnessError(f"{case.task.name} needs its expert, which failed: {job.failure()}")
-            record_demos(job.folder, EXPERT_EPISODES, file, seed=1)
+            jobs = [expert.job(find_script(expert.script), best["seed"], case.out)]
+            if novices := tasks.get(case.task.novices):
+                jobs += Case(novices, find_script(novices.script), case.out).jobs(1, novices.seeds)
+            if failed := launch(jobs, runner):
+                raise HarnessError(f"{case.task.name} needs a teacher, which failed: {failed[0].failure()}")
+            first, *others = (job.folder for job in jobs)
+            record_demos(first, EXPERT_EPISODES, file, seed=1, others=others, noises=MIXED_NOISE if others else [0.0])
 
 
 def regress(cases: list[Case], full: bool, first_seed: int, runner: Runner) -> list[str]:

@@ -1,11 +1,13 @@
-"""Writing a trained agent's episodes as demonstrations."""
+"""Writing trained agents' episodes, as demonstrations or for offline learning."""
 
 import contextlib
 import importlib.util
+import itertools
+import math
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ from gymnasium import spaces
 from ..errors import HarnessError
 from ..scripts import find_script, load_script
 
-ARRAYS = ("observations", "actions", "next_observations", "terminated", "truncated")
+ARRAYS = ("observations", "actions", "next_observations", "terminated", "truncated", "rewards")
 EPISODE_CAP = 10_000  # as in evaluation, for an environment with no time limit
 
 
@@ -44,8 +46,8 @@ def play_episode(env: Any, policy: Callable[[Any, dict], Any], seed: int, cap: i
     for length in range(1, cap + 1):
         before, action = stored(obs), policy(obs, info)
         obs, reward, terminated, truncated, info = env.step(action)
-        steps.append((before, action, stored(obs), bool(terminated), bool(truncated) or length == cap))
-        total += np.asarray(reward, float).item()
+        total += (reward := np.asarray(reward, float).item())
+        steps.append((before, action, stored(obs), bool(terminated), bool(truncated) or length == cap, reward))
         if terminated or truncated:
             break
     return steps, total
@@ -94,12 +96,29 @@ def greedy_policy(module: Any, agent: Any, env: Any) -> Callable[[Any, dict[str,
     return lambda obs, info: policy([obs], [info])[0]
 
 
-def record(run: Path, episodes: int, out: Path, script: Path | None = None, seed: int = 0, **given: Any) -> None:
-    """`given` may hold `env_id` and `env_kwargs`."""
-    if out.suffix != ".npz":
-        raise HarnessError(f"--out must name an .npz file, not {out}.")
-    if out.exists():
-        raise HarnessError(f"{out} exists already. Move it, or name another file.")
+def with_noise(policy: Callable[[Any, dict], Any], space: Any, noise: float) -> Callable[[Any, dict], Any]:
+    """For a Box, Gaussian noise of that deviation where the bounds are -1 and 1. Otherwise the chance of any action."""
+    def noisy(obs: Any, info: dict[str, Any]) -> Any:
+        action = policy(obs, info)
+        if isinstance(space, spaces.Box):
+            moved = np.random.normal(action, noise * (space.high.astype(float) - space.low) / 2)
+            rounded = moved if space.dtype.kind == "f" else np.round(moved)
+            return np.clip(rounded, space.low, space.high).astype(space.dtype)
+        if np.random.random() >= noise:
+            return action
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        legal = np.split(np.hstack([*info.get("action_mask", [np.ones(counts.sum())])]), counts.cumsum()[:-1])
+        choices = np.reshape([np.random.choice(np.flatnonzero(part)) for part in legal], space.shape)
+        return (space.start + choices).astype(space.dtype)
+
+    if noise > 1 and not isinstance(space, spaces.Box):
+        raise HarnessError(f"For discrete actions --noise is a chance, so it cannot be {noise:g}.")
+    return noisy if noise else policy
+
+
+def play_run(run: Path, script: Path | None, noises: Sequence[float], seeds: range,
+             given: dict[str, Any]) -> tuple[list[tuple[list[tuple], float]], str]:
+    """An episode for each seed, taking the noises in turn; and the agent's spaces."""
     module = load_script(script or script_of(run))
     try:
         checkpoint, agent = module.read_checkpoint(run), module.load_agent(run)
@@ -107,17 +126,40 @@ def record(run: Path, episodes: int, out: Path, script: Path | None = None, seed
             raise HarnessError(f"{run} is of a script that plays no episodes.")
         if isinstance(agent.action_space, spaces.Dict):
             raise HarnessError(f"{run} has several agents. Demonstrations are of one.")
-        module.seed_everything(seed)
+        module.seed_everything(seeds[0])
         with contextlib.closing(open_env(module, checkpoint, given)) as env:
             require_fit(env, agent)
             cap = (env.spec and env.spec.max_episode_steps) or EPISODE_CAP
-            played = [play_episode(env, greedy_policy(module, agent, env), seed + n, cap) for n in range(episodes)]
+            policies = (with_noise(greedy_policy(module, agent, env), env.action_space, noise)
+                        for noise in itertools.cycle(noises))
+            played = [play_episode(env, policy, seed, cap) for seed, policy in zip(seeds, policies, strict=False)]
     except module.UsageError as error:
         raise HarnessError(str(error)) from error
+    return played, f"{agent.observation_space} and {agent.action_space}"
+
+
+def record(run: Path, episodes: int, out: Path, script: Path | None = None, seed: int = 0, others: Sequence[Path] = (),
+           noises: Sequence[float] = (0.0,), **given: Any) -> None:
+    """`episodes` of the run, and as many of each of the `others`. `given` may hold `env_id` and `env_kwargs`."""
+    if out.suffix != ".npz":
+        raise HarnessError(f"--out must name an .npz file, not {out}.")
+    if out.exists():
+        raise HarnessError(f"{out} exists already. Move it, or name another file.")
+    if not all(0 <= noise < math.inf for noise in noises) or len(noises) > episodes:
+        raise HarnessError("--noise takes numbers from 0 up, and no more of them than --episodes.")
+    played, kinds = list[tuple[list[tuple], float]](), set[str]()
+    for each in (run, *others):
+        first = seed + len(played)
+        own, kind = play_run(each, script, noises, range(first, first + episodes), given)
+        if len(kinds := kinds | {kind}) > 1:
+            raise HarnessError(f"{each} has other spaces than {run}: {kind}.")
+        played += own
+        if others:
+            print(f"{each}: mean return {np.mean([total for _, total in own]):.2f}")
     arrays, returns = as_arrays(steps for steps, _ in played), [total for _, total in played]
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as folder:  # so that a full disk leaves no half a file
         np.savez_compressed(Path(folder, out.name), **arrays, episode_returns=returns)
         os.replace(Path(folder, out.name), out)
-    print(f"Wrote {len(arrays['actions']):,} steps of {episodes} greedy episodes to {out}. "
-          f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f}")
+    print(f"Wrote {len(arrays['actions']):,} steps of {len(played)} {'noisy' if any(noises) else 'greedy'} episodes to "
+          f"{out}. Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f}")

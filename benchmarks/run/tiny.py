@@ -10,7 +10,8 @@ TINY: dict[str, Any] = {
     "target_network_frequency": 16, "hidden_sizes": [8, 8], "lstm_size": 8, "eval_every": 0, "eval_episodes": 2,
     "num_workers": 1, "frame_size": 36, "validate_every": 2, "discriminator_updates": 2, "board_size": 4,
     "classifier_updates": 3, "test_fraction": 0.002, "episode_days": 5, "max_nodes": 6, "folds": 40,
-    "stop_at_flag": False}
+    "stop_at_flag": False, "simulations": 4, "num_prompts": 2, "group_size": 8, "pretrain_updates": 10,
+    "embedding_size": 8}
 
 # What a tiny run needs besides, to learn a problem of a few states.
 LEARNING = {"hidden_sizes": [32, 32], "batch_size": 64, "eval_episodes": 1}

@@ -15,7 +15,7 @@ RUN_FLAGS = ["env_kwargs", "seed", "device", "num_threads", "run_dir", "eval_eve
              "eval_greedy", "checkpoint_every", "stop_return", "init_from", "resume", "play", "render", "video"]
 TESTED_ELSEWHERE = ["async_envs", "demos", "data", "test_data", "labels", "num_labels", "predict", "sticky_actions",
                     "share_parameters", "stop_at_flag", "num_workers", "detect_atari", "assets", "ignore_columns",
-                    "ignore_row_numbers", "compile", "hindsight_fraction"]
+                    "ignore_row_numbers", "compile", "hindsight_fraction", "model", "opponent_depth", "human"]
 # A changed value for each flag that halving, adding one or negating would not show in a tiny run.
 CHANGES = {"hidden_sizes": [8, 4], "clip_coef": 1e-4, "max_grad_norm": 1e-3, "target_kl": 1e-9, "num_steps": 4,
            "num_minibatches": 1, "train_frequency": 2, "buffer_size": 10, "cg_iterations": 1, "eigen_every": 1,
@@ -24,7 +24,8 @@ CHANGES = {"hidden_sizes": [8, 4], "clip_coef": 1e-4, "max_grad_norm": 1e-3, "ta
            "vf_coef": 0.0, "huber_delta": 0.01, "tau": 0.9, "icm_learning_rate": 0.3, "moves": "simple",
            "label_order": "rare", "reward": "ndcg", "reward_clip": 0.1, "epsilon": 1.0, "overshoot_coef": 0.0,
            "output_penalty": 10.0, "min_nodes": 2, "validation_fraction": 0.3, "test_fraction": 0.01, "cost": 0.2,
-           "end_noise": 1.0, "max_rings": 0, "frame_skip": 1, "norm_warmup": 0}
+           "end_noise": 1.0, "max_rings": 0, "frame_skip": 1, "norm_warmup": 0, "embedding_size": 12,
+           "max_new_tokens": 1, "sampled_moves": 0, "model_updates": 2.0, "real_fraction": 0.5}
 EPSILON = ["start_e", "exploration_fraction"]  # noisy weights take their place
 # Settings under which a flag has something to act on.
 CONTEXTS = {"start_e": {"exploration_fraction": 1.0}, "line_search_tries": {"max_kl": 20.0, "damping": 1e-4},
@@ -83,6 +84,7 @@ def test_every_hyperparameter_changes_the_weights(script):
             baselines[str(context)] = weights(f"without_{name}")
         old = (script.defaults | script.flags(**common))[name]
         new = CHANGES.get(name, not old if type(old) is bool else old + 1 if type(old) is int else None)
+        new = "exact_match" if old == "similarity" else new
         script.tiny_run(**common | {name: (old / 2 or 0.5) if new is None else new}, run_dir=name)
         before, after = baselines[str(context)], weights(name)
         idle += [name] if before.shape == after.shape and (after - before).abs().max() < 1e-5 else []

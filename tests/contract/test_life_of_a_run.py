@@ -6,7 +6,7 @@ import imageio.v3
 import numpy as np
 import pytest
 import torch
-from exemptions import A3C, APPLIED, NO_EPISODES, OWN_PROBLEM, SUPERVISED, TABULAR, TEAMS
+from exemptions import A3C, APPLIED, GAMES, LANGUAGE, NO_EPISODES, OWN_PROBLEM, SUPERVISED, TABULAR, TEAMS
 from kit import checkpoint, exempt, read, weights
 
 from benchmarks.report.runs import read_scalars
@@ -19,7 +19,7 @@ def assert_evaluated_every_32_steps(script, last):
     if script.name == "a3c_mario":  # its game cannot be told to hold the workers back
         assert steps[-1] == last and (np.diff([0, *steps // 32]) > 0).all()
     else:
-        assert list(steps) == list(range(32, last + 1, 32))
+        assert list(steps) == list(range(0 if script.name in LANGUAGE else 32, last + 1, 32))
     assert returns[-1] == pytest.approx(np.mean(read("run/result.json")["eval_returns"]))
     assert checkpoint("run/best.pt")["eval_return"] == pytest.approx(returns.max())
 
@@ -76,12 +76,13 @@ def test_a_loss_that_is_not_finite(script):
     leaps = {"acktr": {"max_kl": 1e60}, "vpg": {"critic_learning_rate": 1e30},
              "bc": {"options": {"actions": "box"}}}.get(script.name, {})
     code, _, err = script.cli(*script.words(learning_rate=1e30, checkpoint_every=0, **leaps))
-    assert code == 1 and f"{'action' if script.name == 'a3c_continuous' else 'loss'} is not finite at step" in err
+    first = {"a3c_continuous": "action is not finite at step", "alphazero": "is not finite"}
+    assert code == 1 and first.get(script.name, "loss is not finite at step") in err
     assert weights().isfinite().all()
 
 
 @pytest.mark.slow
-@exempt(NO_EPISODES)
+@exempt(NO_EPISODES, LANGUAGE, GAMES)
 def test_video_of_the_default_task(script):
     task = {"env_id": script.defaults.get("env_id"), "env_kwargs": {"max_episode_steps": 3}}
     script.tiny_run(**script.own_flags(**task), total_timesteps=32, eval_episodes=0)

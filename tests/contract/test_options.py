@@ -36,7 +36,7 @@ def test_init_from_carries_the_weights_and_targets_start_as_their_copies(script)
         script.tiny_run(init_from="source", seed=3, total_timesteps=32, **script.own_flags(eval_episodes=0))
     assert same_weights(seen["agent"].state_dict(), checkpoint("source")["agent"])
     twins = [part for name, part in seen.items() if name.startswith(("target", "learner"))]
-    assert bool(twins) == (script.name in REPLAYING - {"crossq", "gail"} | SUPERVISED)
+    assert bool(twins) == (script.name in REPLAYING - {"crossq", "gail"} | SUPERVISED - {"dpo"})
     for twin in twins:
         assert any(same_weights(twin.state_dict(), module.state_dict()) for module in seen["agent"].modules())
 
@@ -53,7 +53,7 @@ def test_no_episodes_means_no_evaluation(script):
     assert not [tag for tag in read_scalars(Path("run")) if tag.startswith("eval/")]
 
 
-@exempt(NO_EPISODES)
+@exempt(NO_EPISODES, {"dpo"})  # its evaluation generates nothing
 def test_evaluation_samples_on_request(script):
     script.finished_run()
     name = "act_on_many" if hasattr(script.Agent, "act_on_many") else "act"

@@ -3,7 +3,7 @@
 
 import numpy as np
 import pytest
-from exemptions import NO_EPISODES, OWN_PROBLEM, PIXELS, SUPERVISED, TABULAR
+from exemptions import GAMES, LANGUAGE, NO_EPISODES, OWN_PROBLEM, PIXELS, SUPERVISED, TABULAR
 from groups import BOUNDED
 from kit import among, assert_acts_in, assert_refused, exempt
 
@@ -45,7 +45,8 @@ def test_an_observation_of_the_wrong_shape_is_named(script):
 def test_greedy_actions_repeat_and_sampled_ones_vary(script):
     script.finished_run()
     agent, env = script.load_agent("run/checkpoint.pt"), script.make_env(script.Args(**script.flags()))
-    obs = env.observation_space.sample() if script.name in NO_EPISODES else env.reset(seed=0)[0]
+    obs = "3141=" if script.name in LANGUAGE else env.start if script.name in GAMES else (
+        env.observation_space.sample() if script.name in NO_EPISODES else env.reset(seed=0)[0])
     if script.name == "ppo_graph_explainer":  # its first move has no alternative
         obs = env.step(agent.act(obs))[0]
 

@@ -5,7 +5,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from exemptions import OWN_PROBLEM
+from exemptions import GAMES, LANGUAGE, OWN_PROBLEM
 from kit import edited_copy, plainrl
 
 from benchmarks.check import probes
@@ -85,6 +85,16 @@ FAULTS = [
      "the actor's update moves"),
     ("td3_her", "                if goals:", "                if False:", "hindsight", "no goal is swapped"),
     ("ppo_rnd", "for_task + args.curiosity_coef", "for_task - args.curiosity_coef", "novelty", "wrong sign"),
+    ("iql", "expectile_loss(advantage,", "expectile_loss(-advantage,", "better-actions", "follows the worse"),
+    ("td3_bc", "action, batch.action, args.q_weight", "action, action, args.q_weight", "logged-actions",
+     "nobody tried"),
+    ("mbpo", "obs + outcome[:, :-1]", "obs + self.outcomes.mean[:-1] + self.outcomes.var[:-1].sqrt() * mean[:, :-1]",
+     "learned-model", "does not sample"),
+    ("alphazero", "agent.observe(history), outcome)", "agent.observe(history), -outcome)", "nim", "wrong player"),
+    ("grpo", "old_log_prob, advantage, args.clip_coef", "old_log_prob, -advantage, args.clip_coef", "rewarded-text",
+     "flipped"),
+    ("grpo", " & real[:, None, None]", "", "padding", "padding is attended to"),
+    ("dpo", "completion_log_probs(self.reference, texts)", "0", "optimal-policy", "reference is missing"),
     ("vpg", "run.steps += len(self.envs)", "run.steps += 1", "bookkeeping", "miscounted"),
 ]
 
@@ -93,7 +103,8 @@ FAULTS = [
 def test_every_script_passes(script):
     code, out, _ = plainrl("check", script.path)
     assert code == 0 and out.count("\nok ") >= 2, out
-    assert out.endswith(" passed; unchecked: learning\n" if script.name in OWN_PROBLEM else " passed\n"), out
+    unchecked = "; unchecked: learning" * (script.name in OWN_PROBLEM - GAMES - LANGUAGE)
+    assert out.endswith(f" passed{unchecked}\n"), out
 
 
 @pytest.mark.slow

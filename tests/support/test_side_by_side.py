@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from exemptions import NO_EPISODES
+from exemptions import GAMES, NO_EPISODES
 from gymnasium import spaces
 from kit import exempt, only
 
@@ -58,7 +58,7 @@ def test_episodes_of_uneven_length_earn_what_they_earn_alone(script, monkeypatch
     assert len(set(alone)) > 3 and agent.act(np.zeros(1)) in Uneven.action_space
 
 
-@exempt(NO_EPISODES)
+@exempt(NO_EPISODES, GAMES)
 @pytest.mark.usefixtures("undrawn")
 def test_every_script_scores_alike_at_any_width(script):
     script.finished_run()

@@ -5,20 +5,23 @@ that a wrong sign, axis or order, or a dropped term, changes the result.
 """
 
 from . import (
-           exploring,
-           graphs,
-           imitation,
-           labels,
-           natural_gradient,
-           off_policy,
-           on_policy,
-           pixels,
-           policies,
-           portfolio,
-           stores,
-           values,
+    exploring,
+    games,
+    graphs,
+    imitation,
+    labels,
+    language,
+    natural_gradient,
+    off_policy,
+    offline,
+    on_policy,
+    pixels,
+    policies,
+    portfolio,
+    stores,
+    values,
 )
 from .registry import ANSWERS
 
-__all__ = ["ANSWERS", "exploring", "graphs", "imitation", "labels", "natural_gradient", "off_policy", "on_policy",
-           "pixels", "policies", "portfolio", "stores", "values"]
+__all__ = ["ANSWERS", "exploring", "games", "graphs", "imitation", "labels", "language", "natural_gradient",
+           "off_policy", "offline", "on_policy", "pixels", "policies", "portfolio", "stores", "values"]

@@ -1,0 +1,1589 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["torch>=2.6", "gymnasium[classic-control]>=1.3", "tyro>=0.9.20", "tensorboard>=2.18", "numpy>=1.26",
+#                 "tqdm>=4.66", "pydantic>=2.7", "filelock>=3.20.1", "imageio[ffmpeg]>=2.35"]
+# ///
+"""Model-based policy optimisation (MBPO) for continuous actions.
+
+An ensemble of networks learns what follows an action: the next observation, the reward and the episode's end. SAC
+then learns mostly from steps that the ensemble imagines, so it can make many updates for each real one. The imagined
+rollouts start at real observations and are short, so the model's errors have no time to pile up.
+
+Janner et al. 2019, When to Trust Your Model: Model-Based Policy Optimization, https://arxiv.org/abs/1906.08253
+
+Repeat:
+  1. Act with a ~ π(s), or at random during the warm-up, and store the transitions.
+  2. Fit each member of the ensemble to batches of its own, by maximum likelihood.
+  3. From stored observations, let π act for k steps in the model, each drawn from a random member.
+  4. For each update that is due, take a step of SAC on a batch of imagined transitions and a few real ones.
+
+Beyond the paper: the model learns terminations, where the paper's code is told them. It takes a fixed number of
+steps in each round, with no held-out data and no choice of the best members. k is constant, and only the latest
+round's rollouts are kept. The default networks are smaller. SAC has the departures of sac_continuous.py.
+
+    python mbpo.py --env-id InvertedPendulum-v5 --total-timesteps 3000 --run-dir runs/pole
+    python mbpo.py --play runs/pole --video pole.gif
+"""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+
+def gaussian_log_prob(z: Tensor, log_std: Tensor) -> Tensor:
+    """log N(a; μ, σ) = Σ_i -z_i²/2 - log σ_i - log √(2π), where z = (a - μ) / σ. Sums over the last axis."""
+    return (-0.5 * z.square() - log_std - 0.5 * math.log(2 * math.pi)).sum(dim=-1)
+
+
+def model_loss(mean: Tensor, log_std: Tensor, end_logit: Tensor, outcome: Tensor, terminated: Tensor) -> Tensor:
+    """L = -E[log N(outcome; μ, σ) + log P(terminated)], where P(1) = sigmoid(end_logit).
+
+    An outcome is (s' - s, r). It, μ and log σ are [members, batch, features + 1]; the others are [members, batch].
+    """
+    log_likelihood = gaussian_log_prob((outcome - mean) / log_std.exp(), log_std).mean()
+    return nn.functional.binary_cross_entropy_with_logits(end_logit, terminated) - log_likelihood
+
+
+def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """a = tanh(u) for u = μ + σ z, and log π(a) = log N(u; μ, σ) - Σ_i log(1 - tanh² u_i).
+
+    The inputs and a are [batch, actions]; log π is [batch].
+    """
+    u = mean + log_std.exp() * noise
+    log_slope = 2 * (math.log(2) - u - nn.functional.softplus(-2 * u))  # log(1 - tanh² u), finite for any u
+    return u.tanh(), gaussian_log_prob(noise, log_std) - log_slope.sum(dim=-1)
+
+
+def soft_q_target(reward: Tensor, terminated: Tensor, next_q: Tensor, next_log_prob: Tensor,
+                  alpha: Tensor, gamma: float) -> Tensor:
+    """y = r + γ (1 - terminated) (min_i Q_i(s', a') - α log π(a'|s')).
+
+    next_q is [critics, batch]; the other tensors are [batch]. A time limit does not set
+    `terminated`: the future still has value there.
+    """
+    next_value = next_q.amin(dim=0) - alpha * next_log_prob
+    return reward + gamma * (1 - terminated) * next_value
+
+
+def soft_policy_loss(q: Tensor, log_prob: Tensor, alpha: Tensor) -> Tensor:
+    """L = E[α log π(a|s) - min_i Q_i(s, a)]. q is [critics, batch] and log_prob is [batch]."""
+    return (alpha * log_prob - q.amin(dim=0)).mean()
+
+
+def temperature_loss(log_alpha: Tensor, log_prob: Tensor, target_entropy: float) -> Tensor:
+    """L = log α (H - H_target), where H = -E[log π(a|s)]: α falls while the entropy is above its target."""
+    return log_alpha * (-log_prob.detach().mean() - target_entropy)
+
+
+def ornstein_uhlenbeck(noise: Tensor, theta: float) -> Tensor:
+    """x ← (1 - θ) x + √(1 - (1 - θ)²) ε, with ε ~ N(0, 1): noise of variance 1 that lasts about 1/θ steps.
+
+    θ = 1 gives independent Gaussian noise.
+    """
+    return (1 - theta) * noise + math.sqrt(1 - (1 - theta) ** 2) * torch.randn_like(noise)
+
+
+@torch.no_grad()
+def polyak_update(target: nn.Module, source: nn.Module, tau: float) -> None:
+    """θ' ← (1 - τ) θ' + τ θ."""
+    for old, new in zip(target.parameters(), source.parameters(), strict=True):
+        old.lerp_(new, tau)
+
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+@dataclass(kw_only=True)
+class Hyperparameters:
+    """Trains MBPO on a task with continuous actions, in few steps of it."""
+
+    learning_rate: PositiveFloat = 2e-3
+    """Adam's step size, for the model, the actor, the critics and α."""
+    gamma: Fraction = 0.99
+    """γ, the discount."""
+    tau: Fraction = 0.02
+    """τ, how far the target critics move in each update."""
+    alpha: PositiveFloat = 0.05
+    """α, the temperature: its first value, in scaled reward; with --no-autotune its only one, in the task's own."""
+    autotune: bool = True
+    """Tune α so that the entropy nears its target."""
+    target_entropy: float = -1.0
+    """The entropy to aim for, per action dimension."""
+    noise_theta: Fraction = 0.15
+    """θ, how fast the Ornstein-Uhlenbeck noise in acting forgets; 1 gives independent Gaussian noise."""
+    ensemble_size: PositiveInt = 5
+    """Members of the model."""
+    model_updates: PositiveFloat = 0.3
+    """Updates of the model for each of SAC's."""
+    horizon: PositiveInt = 3
+    """k, the steps in an imagined rollout."""
+    rollouts: PositiveInt = 20
+    """Imagined rollouts for each of SAC's updates."""
+    real_fraction: Fraction = 0.05
+    """The share of real transitions in SAC's batches; at 1 it never learns from the model."""
+    batch_size: PositiveInt = 128
+    """Transitions in each update, of SAC or of a member."""
+    buffer_size: PositiveInt = 1_000_000
+    """Real transitions that the replay buffer holds."""
+    learning_starts: NonNegativeInt = 400
+    """Steps of random actions before the first update."""
+    num_envs: PositiveInt = 1
+    """Environments stepped together."""
+    train_frequency: PositiveInt = 10
+    """Steps of each environment in a round. It does not change how many updates there are."""
+    updates_per_step: PositiveFloat = 10.0
+    """SAC's updates for each environment step."""
+    hidden_sizes: Sequence[PositiveInt] = (64, 64)
+    """Layer widths of the actor, of each critic and of each member."""
+    layer_norm: bool = True
+    """Standardise each hidden layer of the critics, which bounds Q where there is no data."""
+    norm_obs: bool = True
+    """Standardise observations by their running mean and variance."""
+    norm_reward: bool = True
+    """Divide rewards by the running standard deviation of the discounted return."""
+
+    env_id: str = "Pendulum-v1"
+    """A registered id, module:Id, file.py:EnvClass or file.py:function."""
+    total_timesteps: PositiveInt = 1_500
+    """The budget of real environment steps, summed over the environments."""
+
+
+class Transitions(NamedTuple):
+    """Steps of experience. Where an episode ends, next_obs is its last observation, not the next one's first."""
+
+    obs: Tensor
+    action: Tensor
+    reward: Tensor
+    next_obs: Tensor
+    terminated: Tensor
+    truncated: Tensor
+
+
+def relu_mlp(inputs: int, hidden_sizes: Sequence[int], outputs: int) -> nn.Sequential:
+    layers = [nn.Linear(m, n) for m, n in pairwise([inputs, *hidden_sizes, outputs])]
+    return nn.Sequential(*[part for layer in layers[:-1] for part in (layer, nn.ReLU(inplace=True))], layers[-1])
+
+
+class SquashedGaussianPolicy(nn.Module):
+    """A Gaussian whose mean and width depend on the observation, squashed into [-1, 1] by tanh."""
+
+    def __init__(self, inputs: int, hidden_sizes: Sequence[int], actions: int) -> None:
+        super().__init__()
+        self.mean_and_log_std = relu_mlp(inputs, hidden_sizes, 2 * actions)
+
+    def greedy(self, obs: Tensor) -> Tensor:
+        return self.mean_and_log_std(obs).chunk(2, dim=-1)[0].tanh()
+
+    def sample_with_log_prob(self, obs: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        mean, log_std = self.mean_and_log_std(obs).chunk(2, dim=-1)
+        return squashed_gaussian(mean, log_std.clamp(-20, 2), torch.randn_like(mean) if noise is None else noise)
+
+
+class StackedLinear(nn.Module):
+    """`count` independent linear layers in one product, from [count, batch, inputs] to [count, batch, outputs]."""
+
+    def __init__(self, count: int, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(count, inputs, outputs).uniform_(-1, 1) / math.sqrt(inputs))
+        self.bias = nn.Parameter(torch.empty(count, 1, outputs).uniform_(-1, 1) / math.sqrt(inputs))  # as nn.Linear's
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.weight.shape[-1] == 1:  # baddbmm is slow for a single column
+            return (x * self.weight.mT).sum(dim=-1, keepdim=True) + self.bias
+        return torch.baddbmm(self.bias, x, self.weight)
+
+
+class Critics(nn.Module):
+    """Independent ReLU networks Q_i(s, a), whose values come as [critics, batch]."""
+
+    def __init__(self, count: int, inputs: int, hidden_sizes: Sequence[int], layer_norm: bool = False) -> None:
+        super().__init__()
+        self.count, self.layer_norm = count, layer_norm
+        self.layers = nn.ModuleList(StackedLinear(count, m, n) for m, n in pairwise([inputs, *hidden_sizes, 1]))
+
+    def forward(self, obs: Tensor, action: Tensor) -> Tensor:
+        x = torch.cat([obs, action], dim=-1).expand(self.count, -1, -1)
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = layer(x)
+            x = (nn.functional.layer_norm(x, x.shape[-1:]) if self.layer_norm else x).relu()
+        return last(x).squeeze(-1)
+
+
+class Ensemble(nn.Module):
+    """Independent networks, each with a Gaussian over the standardised (s' - s, r) and a chance of termination."""
+
+    def __init__(self, count: int, features: int, actions: int, hidden_sizes: Sequence[int]) -> None:
+        super().__init__()
+        self.count, self.splits = count, [features + 1, features + 1, 1]
+        sizes = [features + actions, *hidden_sizes, sum(self.splits)]
+        layers = [StackedLinear(count, m, n) for m, n in pairwise(sizes)]
+        self.layers = nn.Sequential(*[part for layer in layers[:-1] for part in (layer, nn.SiLU())], layers[-1])
+        self.outcomes = Normalizer(features + 1)
+
+    def forward(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """μ, log σ and the logit of termination, from inputs of [members, batch, ...] or the same [batch, ...]."""
+        x = torch.cat([obs, action], dim=-1).expand(self.count, -1, -1)
+        mean, width, end_logit = self.layers(x).split(self.splits, dim=-1)
+        return mean, 5 * (width + 1).sigmoid() - 4, end_logit.squeeze(-1)  # so that log σ is within -4 and 1
+
+    def step(self, obs: Tensor, action: Tensor) -> Transitions:
+        """One imagined step for each row, drawn from a random member."""
+        member, row = torch.randint(self.count, [len(obs)]), torch.arange(len(obs))
+        mean, log_std, end_logit = (output[member, row] for output in self(obs, action))
+        outcome = self.outcomes.mean + self.outcomes.var.sqrt() * (mean + log_std.exp() * torch.randn_like(mean))
+        terminated = (torch.rand_like(end_logit) < end_logit.sigmoid()).float()
+        return Transitions(obs, action, outcome[:, -1], obs + outcome[:, :-1], terminated, torch.zeros_like(terminated))
+
+
+@torch.no_grad()
+def imagine(model: Ensemble, actor: SquashedGaussianPolicy, obs: Tensor, horizon: int) -> Transitions:
+    """All the steps of a rollout from each observation. One that terminates goes no further."""
+    steps = []
+    for _ in range(horizon):
+        steps.append(step := model.step(obs, actor.sample_with_log_prob(obs)[0]))
+        obs = step.next_obs[step.terminated == 0]
+    return Transitions(*map(torch.cat, zip(*steps, strict=True)))
+
+
+class ReplayBuffer:
+    """The latest `capacity` transitions, in one array for each field of Transitions."""
+
+    def __init__(self, capacity: int, observation_space: gym.Space, action_space: gym.Space) -> None:
+        self.capacity, self.added = capacity, 0
+        self.columns = empty_columns(capacity, observation_space, action_space)
+
+    def add(self, step: Transitions) -> None:
+        rows = np.arange(self.added, self.added + len(step.reward)) % self.capacity
+        for column, values in zip(self.columns, step, strict=True):
+            write_rows(column, rows, values)
+        self.added += len(rows)
+
+    def sample(self, batch_size: int, device: torch.device) -> Transitions:
+        rows = np.random.randint(min(self.added, self.capacity), size=batch_size)
+        return Transitions(*(read_rows(column, rows, device) for column in self.columns))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"added": self.added, "columns": [torch.from_numpy(column[: self.added]) for column in self.columns]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.added = state["added"]
+        refill(self.columns, lambda: state["columns"])
+
+
+class Agent(nn.Module):
+    def __init__(self, args: Hyperparameters, observation_space: gym.Space, action_space: Any) -> None:
+        super().__init__()
+        self.observation_space, self.action_space = observation_space, action_space
+        inputs, actions = spaces.flatdim(observation_space), spaces.flatdim(action_space)
+        self.normalizer, self.reward_scaler = Normalizer(inputs), RewardScaler(args.num_envs, args.gamma)
+        self.actor = SquashedGaussianPolicy(inputs, args.hidden_sizes, actions)
+        self.critics = Critics(2, inputs + actions, args.hidden_sizes, args.layer_norm)
+        self.log_alpha = nn.Parameter(torch.tensor(math.log(args.alpha)))
+        self.model = Ensemble(args.ensemble_size, inputs, actions, args.hidden_sizes)  # in standard units
+
+    def env_actions(self, action: Tensor) -> np.ndarray:
+        return scale_to_bounds(self.action_space, action)
+
+    @torch.inference_mode()
+    def act_on_many(self, observations: Sequence[Any], greedy: bool = True) -> Any:
+        x = self.normalizer(as_input(self, *observations))
+        return self.env_actions(self.actor.greedy(x) if greedy else self.actor.sample_with_log_prob(x)[0])
+
+    def act(self, obs: Any, greedy: bool = True) -> Any:
+        """One observation as the environment gives it, to one action as the environment takes it."""
+        return self.act_on_many([obs], greedy)[0]
+
+    @torch.inference_mode()
+    def value(self, obs: Any) -> float:
+        """Q(s, greedy action): the discounted return, with the future entropy bonus."""
+        x = self.normalizer(as_input(self, obs))
+        return (self.critics(x, self.actor.greedy(x)).min() * self.reward_scaler.scale()).item()
+
+
+def updates_due(steps: int, args: Hyperparameters) -> int:
+    """How many updates the first `steps` environment steps have earned."""
+    return int(max(0, steps - args.learning_starts) * args.updates_per_step)
+
+
+def train(args: "Args", env: Callable | None = None, callback: Callable | None = None) -> dict[str, Any]:
+    """Trains an agent and returns the contents of result.json."""
+    run = Run(args, env, callback)  # counts steps, logs, evaluates and saves; it is below the line, with `envs`
+    args = run.args  # on --resume, the saved settings
+    buffer = ReplayBuffer(args.buffer_size, run.observation_space, run.action_space)
+    agent = Agent(args, run.observation_space, run.action_space).to(run.device)
+    target_critics = copy.deepcopy(agent.critics)
+    actor_parameters = [*agent.actor.parameters(), agent.log_alpha]
+    actor_optimizer = torch.optim.Adam(actor_parameters, args.learning_rate, fused=True)
+    critic_optimizer = torch.optim.Adam(agent.critics.parameters(), args.learning_rate, fused=True)
+    model_optimizer = torch.optim.Adam(agent.model.parameters(), args.learning_rate, fused=True)
+    actions, burst = spaces.flatdim(run.action_space), args.num_envs * args.train_frequency
+    real_rows = round(args.real_fraction * args.batch_size)
+
+    def replayed(count: int) -> Transitions:
+        return in_standard_units(agent, buffer.sample(count, run.device))
+
+    def update_model() -> dict[str, Tensor]:
+        steps = replayed(args.ensemble_size * args.batch_size)
+        outcome = torch.column_stack([steps.next_obs - steps.obs, steps.reward])
+        agent.model.outcomes.update(outcome)
+        obs, action, outcome, terminated = (x.unflatten(0, (args.ensemble_size, -1)) for x in (
+            steps.obs, steps.action, agent.model.outcomes(outcome), steps.terminated))
+        mean, log_std, end_logit = agent.model(obs, action)
+        loss = model_loss(mean, log_std, end_logit, outcome, terminated)
+        model_optimizer.zero_grad()
+        loss.backward()
+        model_optimizer.step()
+        return {"model_loss": loss}
+
+    @compilable(run, actor_optimizer, critic_optimizer)
+    def update(batch: Transitions) -> dict[str, Tensor]:
+        with torch.no_grad():
+            alpha = agent.log_alpha.exp() / (1 if args.autotune else agent.reward_scaler.scale())
+            next_action, next_log_prob = agent.actor.sample_with_log_prob(batch.next_obs)
+            next_q = target_critics(batch.next_obs, next_action)
+            target = soft_q_target(batch.reward, batch.terminated, next_q, next_log_prob, alpha, args.gamma)
+        q_loss = (agent.critics(batch.obs, batch.action) - target).square().mean()
+        critic_optimizer.zero_grad()
+        q_loss.backward()
+        critic_optimizer.step()
+
+        action, log_prob = agent.actor.sample_with_log_prob(batch.obs)
+        loss = policy_loss = soft_policy_loss(agent.critics(batch.obs, action), log_prob, alpha)
+        if args.autotune:
+            loss = policy_loss + temperature_loss(agent.log_alpha, log_prob, args.target_entropy * actions)
+        actor_optimizer.zero_grad()
+        loss.backward(inputs=actor_parameters)  # skips the gradients of the critics' weights
+        actor_optimizer.step()
+
+        polyak_update(target_critics, agent.critics, args.tau)
+        return {"q_loss": q_loss, "policy_loss": policy_loss, "alpha": alpha, "entropy": -log_prob.detach().mean()}
+
+    losses: dict[str, Tensor] = {}
+    with run.training(agent, target_critics=target_critics, actor_optimizer=actor_optimizer,
+                      critic_optimizer=critic_optimizer, model_optimizer=model_optimizer, buffer=buffer) as envs:
+        noise = torch.zeros(args.num_envs, actions, device=run.device)
+        while run.continues(burst):
+            # 1. Act, and store the transitions.
+            with torch.inference_mode():
+                for _ in range(args.train_frequency):
+                    noise = ornstein_uhlenbeck(noise, args.noise_theta)
+                    if run.steps < args.learning_starts:
+                        action = (noise / math.sqrt(2)).erf()  # uniform on [-1, 1]
+                    else:
+                        action = agent.actor.sample_with_log_prob(agent.normalizer(envs.obs), noise)[0]
+                    step = envs.step(action)
+                    track_scales(agent, args, step)
+                    buffer.add(step)
+            if not (due := updates_due(run.steps, args) - updates_due(run.steps - burst, args)):
+                continue
+
+            # 2. Fit the model.
+            for _ in range(math.ceil(args.model_updates * due)):
+                losses |= update_model()
+
+            # 3. Imagine rollouts from real observations.
+            imagined = imagine(agent.model, agent.actor, replayed(args.rollouts * due).obs, args.horizon)
+
+            # 4. Update SAC on imagined transitions, and a few real ones.
+            for _ in range(due):
+                rows = torch.randint(len(imagined.obs), [args.batch_size - real_rows])
+                parts = zip(replayed(real_rows), imagined, strict=True)
+                losses |= update(Transitions(*(torch.cat([real, made[rows]]) for real, made in parts)))
+            run.log(losses)
+    return run.result
+
+
+# ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
+# Stamped from PlainRL's algos/_support/ by `make stamp`. In a copy it is ordinary code, and yours to edit.
+
+import atexit
+import contextlib
+import errno
+import functools
+import gc
+import importlib.util
+import json
+import os
+import random
+import re
+import shlex
+import shutil
+import signal
+import sys
+import threading
+import time
+import traceback
+import warnings
+import zipfile
+from collections import Counter, UserDict, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, field
+from importlib.machinery import PathFinder
+from importlib.metadata import version
+from pathlib import Path
+from typing import ClassVar, Self, cast, get_origin
+
+import filelock
+import tyro
+from gymnasium.envs.registration import EnvSpec
+from pydantic import JsonValue, NonNegativeFloat, TypeAdapter, ValidationError
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+SCRIPT = "mbpo"  # written into checkpoints, so that a renamed copy still opens them
+
+
+# ── Refusals
+class UsageError(ValueError):
+    """A mistake that the user can mend. The command line prints it without a traceback."""
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise UsageError(complaint)
+
+
+def require_finite(name: str, values: Any, step: int) -> None:
+    if 0 in np.isfinite(values).tobytes():  # as `not all()`, and several times quicker on small arrays
+        raise FloatingPointError(f"The {name} is not finite at step {step}.")
+
+
+def require_memory(size: int, flags: str = "--buffer-size") -> None:
+    complaint = f"This run needs at least {size / 1e9:,.1f} GB of memory, which it cannot have. Lower {flags}."
+    require(not hasattr(os, "sysconf") or size < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), complaint)
+    try:
+        np.empty(size, np.uint8)  # touches no page, but meets a limit such as `ulimit -v`
+    except MemoryError:
+        raise UsageError(complaint) from None
+
+
+def as_number(name: str, value: Any) -> Any:
+    array = np.asarray(value.tolist() if isinstance(value, Tensor) else value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise UsageError(f"{name} must be a number, not {value!r}.")
+    return array.item()
+
+
+def plain(value: Any, name: str, as_json: bool = False) -> Any:
+    """The value in a form that loads without pickle."""
+    if type(value) in (type(None), bool, int, float, str):
+        return value
+    if isinstance(value, dict):
+        converted = copy.copy(value) if hasattr(value, "_metadata") else {}  # a state dict has its modules' versions
+        converted.update({plain(key, name): plain(item, f"{name}[{key!r}]", as_json) for key, item in value.items()})
+        return converted
+    if isinstance(value, list | tuple):
+        return (list if as_json or isinstance(value, list) else tuple)(plain(item, name, as_json) for item in value)
+    if not as_json and (torch.is_tensor(value) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")):
+        return value if torch.is_tensor(value) else torch.from_numpy(value.copy())
+    require(isinstance(value, np.ndarray | np.generic | Tensor | Path), f"{name} cannot be saved: it is {type(value)}.")
+    return str(value) if isinstance(value, Path) else plain(value.tolist(), name, as_json)
+
+
+# ── Flags
+LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "stop_return": math.inf}
+FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
+              "eval_envs", "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data",
+              "compile")  # may change on --resume
+
+
+@dataclass(kw_only=True)
+class Args(Hyperparameters):
+    compile: bool = False
+    """Run each update as one compiled graph. It needs a C++ compiler, and about half a minute the first time."""
+    env_kwargs: dict[str, JsonValue] = field(default_factory=dict)
+    """A JSON object of arguments for the environment, max_episode_steps included."""
+    seed: NonNegativeInt = 1
+    """The same seed gives the same run on a CPU."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    num_threads: PositiveInt = 1
+    """CPU threads for PyTorch. More can help a run that is alone, and badly slow runs side by side."""
+    run_dir: str | None = None
+    """The folder to write; by default a new one under runs/."""
+    eval_every: NonNegativeInt = 250
+    """Steps between evaluations; 0 evaluates only at the end."""
+    eval_episodes: NonNegativeInt = 20
+    """Episodes in an evaluation; 0 never evaluates, and opens no environment for it."""
+    eval_envs: NonNegativeInt = 0
+    """Episodes that an evaluation plays side by side; 0 means up to 20, or one if --num-envs is 1."""
+    eval_greedy: bool = True
+    """Take the best action in evaluation and --play, and not a sampled one."""
+    checkpoint_every: NonNegativeFloat = 60.0
+    """Seconds between checkpoints."""
+    stop_return: float | None = None
+    """Stop once an evaluation's mean return reaches this or, with no evaluation, that of 100 training episodes."""
+    init_from: str | None = None
+    """Start a new run from the agent of this run folder or .pt file."""
+    resume: str | None = None
+    """Continue this run folder with its saved settings."""
+    play: str | None = None
+    """Evaluate this run folder or .pt file instead of training."""
+    render: bool = False
+    """With --play: show the episodes in a window."""
+    video: str | None = None
+    """With --play: write the first episode to this .gif or .mp4 file."""
+
+    former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
+    given = cast(Any, ())  # the flags that the user gave: a resumed run takes the others from its checkpoint
+    home = cast(Any, None)  # where a saved run began, and so where its environment may lie
+    factory = cast(Any, None)  # the `env` that `train` was given
+    cleanup = cast(Any, None)  # see closing_its_run
+
+    def __new__(cls, **flags: Any) -> Self:
+        args = super().__new__(cls)
+        args.given = tuple(flags)
+        return args
+
+
+def as_flag(name: Any) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def checked(flags: dict[str, Any]) -> Args:
+    """The flags as JSON values, with each in its range, and 1e6 a whole number."""
+    flags = {name: json.loads(value) if name == "env_kwargs" and isinstance(value, str)
+             else plain(value, as_flag(name), as_json=True) for name, value in flags.items()}
+    try:
+        args = TypeAdapter(Args).validate_python(flags)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UsageError(f"{as_flag(problem['loc'][0])} cannot be {problem['input']!r}: {problem['msg']}.") from None
+    for name, value in vars(args).items():
+        limit = LIMITS.get(name, 2**62 if isinstance(value, int) else 1e300)
+        require(not isinstance(value, int | float) or abs(value) <= limit,
+                f"{as_flag(name)} cannot be {value}: its limit is {limit:,}.")
+    return args
+
+
+def given_flags(args: Args) -> dict[str, Any]:
+    flags, defaults = asdict(checked(asdict(args))), asdict(checked(asdict(Args())))
+    return {name: value for name, value in flags.items() if name in args.given or value != defaults[name]}
+
+
+def same_environment(old: str, new: str) -> bool:
+    """Its file may have moved, and one that came from Python may since have got an id."""
+    return new == old or old.startswith("<") or (".py:" in old and Path(old).name == Path(new).name)
+
+
+def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
+    """A checkpoint's settings, under the flags that the user gave. It has no say in what is written, or where."""
+    saved = {name: value for name, value in ({"eval_envs": 1} | Args.former | checkpoint["args"]).items()
+             if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
+    old_id, new_id = saved.get("env_id", ""), (saved | given).get("env_id", "")
+    if "env_kwargs" in given and same_environment(old_id, new_id):
+        given["env_kwargs"] = saved["env_kwargs"] | given["env_kwargs"]
+    args = checked(saved | given)
+    args.given, args.home = tuple(given), str(checkpoint["home"]) if new_id == old_id else None
+    return args
+
+
+def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
+    """The saved settings, with the changes that resuming allows."""
+    require(os.path.realpath(args.run_dir or str(args.resume)) == os.path.realpath(str(args.resume)),
+            "--resume continues in the same folder. Leave out --run-dir, or copy the folder first.")
+    args = saved_args(checkpoint, **given_flags(args) | {"run_dir": args.resume})
+    for name, old in asdict(saved_args(checkpoint)).items():
+        new = getattr(args, name)
+        require(name in FREE_FLAGS or (same_environment(old, new) if name == "env_id" else new == old),
+                f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
+    require(args.total_timesteps >= checkpoint["steps"],
+            f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
+    return args
+
+
+def new_args(args: Args, origin: dict[str, Any]) -> Args:
+    """A new run's settings. Those that give weights their meaning default to the ones that --init-from has saved."""
+    if len(args.given) >= len(asdict(args)):  # as from dataclasses.replace, which passes on the defaults too
+        args.given = ()
+    saved = asdict(saved_args(origin)) if origin else {}
+    given = given_flags(args)
+    args = checked({name: saved[name] for name in ("norm_obs", "norm_reward", "layer_norm") if name in saved} | given)
+    args.given = tuple(given)
+    return args
+
+
+def choose_device(args: Args) -> torch.device:
+    if args.device == "auto":  # a small network spends longer reaching a GPU than computing on a CPU
+        return torch.device("cuda" if max(args.hidden_sizes, default=0) >= 512 and torch.cuda.is_available() else "cpu")
+    gpus = [f"cuda:{n}" for n in range(torch.cuda.device_count())]
+    present = ["cpu", *(["cuda", *gpus] if gpus else []), *(["mps"] if torch.backends.mps.is_available() else [])]
+    require(args.device in present, f"--device {args.device} is not available. Choose from auto, {', '.join(present)}.")
+    return torch.device(args.device)
+
+
+def require_room(args: Args, inputs: int) -> None:
+    """Lower bounds: a weight has a gradient and two moments, and a row of a batch has its activations."""
+    require_memory(16 * sum(m * n for m, n in pairwise(args.hidden_sizes)), "--hidden-sizes")
+    rows = max(vars(args).get("batch_size", 1), vars(args).get("num_envs", 1) * vars(args).get("num_steps", 1))
+    require_memory(rows * (inputs + 4 * sum(args.hidden_sizes)), "--num-envs, --num-steps or --batch-size")
+
+
+# ── Spaces
+def require_actions(space: gym.Space, *kinds: type) -> None:
+    remedies = {spaces.Box: "Use ppo_continuous.py", spaces.Discrete: "Use ppo_discrete.py",
+                spaces.MultiDiscrete: "Use ppo_discrete.py"}
+    wrap = "Give --env-id file.py:function, where gymnasium.wrappers.TransformAction makes them"
+    require(isinstance(space, kinds), f"{SCRIPT}.py needs {' or '.join(kind.__name__ for kind in kinds)} actions, "
+            f"not {space}. {remedies.get(type(space), wrap + ' so')}.")
+    require(not isinstance(space, spaces.Box) or np.abs([space.low, space.high], dtype=float).max() < 1e18,
+            f"The actions {space} need finite bounds, of the size of a useful action. {wrap} a narrower Box.")
+
+
+def describe_space(space: gym.Space) -> tuple[str, dict[str, Any]]:
+    """A space as plain data, so that an agent loads without its environment and without pickle."""
+    if isinstance(space, spaces.Dict):
+        return "Dict", {key: describe_space(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return "Tuple", {str(i): describe_space(part) for i, part in enumerate(space)}
+    names = {"Box": "low high", "Discrete": "n start", "MultiDiscrete": "nvec start", "MultiBinary": "n"}
+    kind = next((kind for kind in names if isinstance(space, getattr(spaces, kind))), "")
+    require(kind, f"The space {space} does not fit a network. Wrap the environment so that it gives a Box.")
+    return kind, {name: torch.tensor(np.array(getattr(space, name))) for name in names[kind].split()}
+
+
+def require_same_spaces(known: Sequence[Any], env: Any) -> None:
+    """`known` are described spaces. Gymnasium's == would overlook the order of keys, and a change of tiny bounds."""
+    def same(a: Any, b: Any) -> bool:
+        if isinstance(a, Tensor):  # another processor may round a bound otherwise
+            return (a.shape, a.dtype) == (b.shape, b.dtype) and torch.allclose(a.double(), b.double(), 1e-6, atol=0)
+        return (a[0], list(a[1])) == (b[0], list(b[1])) and all(map(same, a[1].values(), b[1].values()))
+
+    for old, new in zip(known, (env.observation_space, env.action_space), strict=True):
+        if not same(old, describe_space(new)):
+            raise UsageError(f"The environment has other spaces than the run: {new}, not {rebuild_space(*old)}.")
+
+
+def rebuild_space(kind: str, parts: dict[str, Any]) -> Any:
+    if kind in ("Dict", "Tuple"):
+        built = {key: rebuild_space(*part) for key, part in parts.items()}
+        return spaces.Dict(list(built.items())) if kind == "Dict" else spaces.Tuple(built.values())
+    first, *rest = (part.numpy()[()] for part in parts.values())  # [()] turns a 0-d array into a number
+    if kind in ("Box", "MultiBinary"):
+        return spaces.Box(first, rest[0], first.shape, first.dtype) if rest else spaces.MultiBinary(first.tolist())
+    return (spaces.Discrete if kind == "Discrete" else spaces.MultiDiscrete)(first, start=rest[0], dtype=first.dtype)
+
+
+def holds_pixels(space: gym.Space) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.min() == 255
+
+
+def flatten_observations(space: Any, batch: Sequence[Any]) -> np.ndarray:
+    """Copies observations into float32 [batch, features]. Discrete parts become one-hot, pixels 0 to 1."""
+    try:
+        if space.shape is None:
+            parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+            return np.hstack([flatten_observations(part, [obs[key] for obs in batch]) for key, part in parts])
+        rows = np.array(batch, np.float32)
+    except (TypeError, ValueError, LookupError) as error:
+        raise UsageError(f"The observation {batch[0]!r:.100} does not fit its space, {space}: {error!r}") from None
+    if rows.shape[1:] != space.shape and (rows.ndim, space.shape) != (1, (1,)):  # a number may stand for one number
+        raise UsageError(f"An observation has shape {rows.shape[1:]}, but its space has {space.shape}.")
+    rows = rows.reshape(len(batch), -1)
+    if isinstance(space, spaces.Box):
+        return rows / 255 if holds_pixels(space) else rows
+    count = 2 if isinstance(space, spaces.MultiBinary) else space.nvec.ravel() if space.shape else space.n
+    index = rows - np.ravel(getattr(space, "start", 0))
+    if (outside := (index % 1 != 0) | (index < 0) | (index >= count)).any():
+        raise UsageError(f"An observation holds {rows[outside][0]:g}, which is outside its space, {space}.")
+    return np.array([spaces.flatten(space, row.reshape(space.shape)) for row in rows.astype(int)], np.float32)
+
+
+def as_input(agent: Agent, *observations: Any) -> Tensor:
+    """Observations, as the environment gives them, to [batch, features] on the agent's device."""
+    rows = flatten_observations(agent.observation_space, observations)
+    require(np.isfinite(rows).all(), "The observation is not finite.")
+    return torch.from_numpy(rows).to(next(agent.parameters()).device)
+
+
+def scale_to_bounds(space: spaces.Box, action: Tensor) -> np.ndarray:
+    """Maps [batch, actions] from [-1, 1] onto the environment's bounds, and clips what falls outside."""
+    unit = action.cpu().numpy().reshape(-1, *space.shape)
+    scaled = (1 - unit) / 2 * space.low + (1 + unit) / 2 * space.high
+    clipped = np.minimum(np.maximum(scaled, space.low), space.high)
+    return (clipped if space.dtype.kind == "f" else clipped.round()).astype(space.dtype)
+
+
+# ── Environments
+@functools.cache
+def import_file(file: Path, edited_at: int) -> Any:
+    spec: Any = importlib.util.spec_from_file_location(f"{file.stem}_{file.stat().st_ino}_{edited_at}", file)
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+    return sys.modules[spec.name]
+
+
+def find_maker(args: Args, module: str, kinds: Any) -> Any:
+    """The class or function that makes the environment. None leaves the id to a registry, with `module` importable."""
+    require(args.factory or args.env_id[:1] != "<", f"{args.env_id} came from Python. Give env= again, or --env-id.")
+    trusted, package = args.home is None or "env_id" in args.given, module.partition(".")[0]
+    folders = [os.getcwd(), args.home or os.getcwd()] if trusted else [args.home, os.getcwd()]
+    if args.factory or not (module.endswith(".py") or args.env_id in globals()):
+        if package.isidentifier() and not importlib.util.find_spec(package):
+            sys.path += [folder for folder in folders if PathFinder.find_spec(package, [folder])][:1]
+        return args.factory
+    names = globals()
+    if module:
+        folder = next((folder for folder in folders if Path(folder, module).is_file()), "")
+        require(folder, f"Cannot make --env-id {args.env_id}: there is no such file.")
+        file = Path(folder, module).resolve()
+        sys.path += [path for path in (str(file.parent), folder) if path not in sys.path]  # for its own imports
+        names = vars(import_file(file, file.stat().st_mtime_ns))
+    maker = names.get(args.env_id.rpartition(":")[2])
+    require(callable(maker), f"Cannot make --env-id {args.env_id}: there is no such class or function.")
+    require(trusted or (isinstance(maker, type) and issubclass(maker, kinds)), "A function that only a checkpoint "
+            f"names is not called. If you trust it, give --env-id {args.env_id} again.")
+    return maker
+
+
+def refuse_mistake(args: Args, error: Exception, options: dict[str, Any], remedy: str = "") -> None:
+    """A wrong id or argument and a missing package get one line. A fault in the environment keeps its traceback."""
+    wordings = ["missing . required", "takes no arguments", *(f"argument '{re.escape(name)}'" for name in options)]
+    if isinstance(error, ImportError | gym.error.Error) or re.search("|".join(wordings), str(error)):
+        raise UsageError(f"Cannot make --env-id {args.env_id}: {type(error).__name__}: {error}{remedy}") from error
+
+
+def make_env(args: Args, kinds: Any = gym.Env, **options: Any) -> Any:
+    """Makes a registered id, module:Id, a class or function from a file or from this script, or `train`'s env."""
+    options = args.env_kwargs | options
+    try:
+        maker = find_maker(args, args.env_id.rpartition(":")[0], kinds)
+        if maker is None or (isinstance(maker, type) and issubclass(maker, gym.Env)):
+            spec = EnvSpec("Own", cast(Any, maker), max_episode_steps=getattr(maker, "max_episode_steps", None))
+            return gym.make(spec if maker else args.env_id, **options)
+        try:
+            env = maker(**options)
+        except TypeError as error:  # it need not know about time limits, as one is put around a single environment
+            if not re.search("'max_episode_steps'|takes no arguments", str(error)):
+                raise
+            env, kinds = maker(**{name: x for name, x in options.items() if name != "max_episode_steps"}), gym.Env
+    except Exception as error:
+        refuse_mistake(args, error, options)
+        raise
+    require(isinstance(env, kinds), f"{args.env_id} gave {env!r}, where a gymnasium.Env is needed. A VectorEnv sets "
+            "its own time limit, and suits ppo_discrete, ppo_continuous, sac_continuous and pqn.")
+    limit = isinstance(env, gym.Env) and options.get("max_episode_steps")
+    return gym.wrappers.TimeLimit(env, limit) if limit else env
+
+
+def open_envs(run: Any, count: int) -> list[Any]:
+    """Fills run.envs up to `count`. A spare one shows, before any training, that evaluation can have its own."""
+    args, envs, spare = run.args, run.envs, hasattr(run, "evaluate") and run.args.eval_episodes > 0
+    remedy = "--num-envs 1 --eval-episodes 0" if count > 1 else "--eval-episodes 0"
+    try:
+        envs.extend(make_env(args) for _ in range(len(envs), count + spare))
+    except Exception as error:
+        raise UsageError(f"Another instance of {args.env_id} did not open: {error!r}. "
+                         f"If it opens only once, give {remedy}.") from error
+    require(len({id(env.unwrapped) for env in envs}) == len(envs), f"{args.env_id} hands out the same object twice. "
+            f"Make a new environment in each call, or give {remedy}.")
+    close_envs(envs, keep=count)
+    return envs
+
+
+def close_envs(envs: list[Any], keep: int = 0) -> None:
+    while len(envs) > keep:
+        envs.pop().close()
+
+
+def reset_with_seed(env: Any, seed: int) -> Any:
+    """Seeds the spaces too, as an environment may sample them."""
+    for layer in (env, getattr(env, "unwrapped", None)):
+        for offset, name in enumerate(("observation_space", "action_space"), start=1):
+            if isinstance(space := getattr(layer, name, None), gym.Space):
+                space.seed(seed + offset)
+    return env.reset(seed=seed)
+
+
+def checked_step(obs: Any, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]) -> tuple[Any, ...]:
+    if not (isinstance(reward, float) and type(terminated) is type(truncated) is bool):
+        reward = float(as_number("The reward", reward))
+        terminated, truncated = bool(as_number("`terminated`", terminated)), bool(as_number("`truncated`", truncated))
+    return obs, reward, terminated, truncated, info
+
+
+# ── Checkpoints
+def write_atomically(path: Path, content: dict[str, Any]) -> None:
+    """Replaces a .json or .pt file in one step, so that a crash or a full disk leaves the old one whole."""
+    partial, content = path.with_suffix(".partial"), plain(content, path.stem)
+    try:
+        partial.unlink(missing_ok=True)  # it may be a link
+        with partial.open("xb") as file:
+            file.write(json.dumps(content, indent=2).encode()) if path.suffix == ".json" else torch.save(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+        for _ in range(100):  # Windows refuses while a reader has the file open
+            with contextlib.suppress(PermissionError):
+                return os.replace(partial, path)
+            time.sleep(0.1)
+        os.replace(partial, path)
+    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
+        partial.unlink(missing_ok=True)
+        raise OSError(f"Cannot write {path}: {error.__context__ or error}. Any earlier one is whole.") from error
+
+
+def open_checkpoint(path: str | Path, mmap: bool = False) -> dict[str, Any]:
+    file = Path(path, "checkpoint.pt") if Path(path).is_dir() else Path(path)
+    require(file.is_file(), f"There is no {file}. Give the path of a run that has saved one, or start a new run.")
+    try:
+        with zipfile.ZipFile(file) as archive:
+            require(archive.testzip() is None, "A checksum is wrong.")  # torch.load would not notice
+        checkpoint = torch.load(file, map_location="cpu", weights_only=True, mmap=mmap)
+        script, file_format = checkpoint["script"], checkpoint["format"]
+    except Exception as error:
+        raise UsageError(f"{file} is damaged, or is not a PlainRL checkpoint. Use another copy of it.") from error
+    require(script == SCRIPT, f"{file} was written by {script}.py. Open it with that script.")
+    require(file_format == 1, f"{file} has format {file_format}, and this script reads format 1. Use a newer script.")
+    return checkpoint
+
+
+def restore(part: Any, state: dict[str, Any]) -> None:
+    try:
+        part.load_state_dict(state)
+    except (RuntimeError, ValueError, KeyError) as error:
+        raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Use the script, the data and the "
+                         f"--hidden-sizes in its config.json. {' '.join(str(error).split())[:200]}") from error
+
+
+def warm_start(agent: Agent, weights: dict[str, Any], parts: dict[str, Any]) -> None:
+    """Gives the agent saved weights. A part that was a copy of one of its modules, as a target is, stays one."""
+    copies = [(part, module) for part in parts.values() for module in agent.modules() if type(part) is type(module)
+              and [x.sum() for x in part.parameters()] == [x.sum() for x in module.parameters()]]
+    restore(agent, weights)
+    for part, module in copies:
+        part.load_state_dict(module.state_dict())
+
+
+def load_agent(path: str | Path) -> Agent:
+    """The agent of a run folder (its latest checkpoint) or of a .pt file, on the CPU and in eval() mode."""
+    checkpoint = read_checkpoint(path)
+    agent = Agent(saved_args(checkpoint), *(rebuild_space(*space) for space in checkpoint["spaces"]))
+    restore(agent, checkpoint["agent"])
+    return agent.eval()
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+
+
+def random_states(device: torch.device) -> dict[str, Any]:
+    name, keys, *rest = np.random.get_state()
+    states = {"python": random.getstate(), "numpy": (name, np.asarray(keys).tolist(), *rest)}
+    gpu = {} if device.type == "cpu" else {device.type: torch.get_device_module(device).get_rng_state(device)}
+    return states | {"torch": torch.get_rng_state()} | gpu
+
+
+def set_random_states(states: dict[str, Any], device: torch.device) -> None:
+    random.setstate(states["python"])
+    np.random.set_state(states["numpy"])
+    torch.set_rng_state(states["torch"])
+    if device.type in states:
+        torch.get_device_module(device).set_rng_state(states[device.type], device)
+
+
+# ── Evaluation and playback
+def batch_policy(agent: Agent, envs: Sequence[gym.Env], greedy: bool = True) -> Callable[[Any, Any], Any]:
+    """From each environment's observation and info, to each one's action."""
+    return lambda observations, infos: agent.act_on_many(observations, greedy)
+
+
+def play_side_by_side(agent: Agent, args: Args, envs: list[Any], seeds: Sequence[int], at_step: int,
+                      on_step: Callable[..., Any], first: int) -> Iterator[tuple[float, dict[str, Any]]]:
+    """Plays an episode for each seed to its end, so that short ones count no more than long ones."""
+    env, totals, playing = envs[0], dict.fromkeys(range(len(seeds)), 0.0), list(range(len(seeds)))
+    limit = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
+    policy = batch_policy(agent, envs[:len(seeds)], args.eval_greedy)
+    obs, infos = map(list, zip(*map(reset_with_seed, envs, seeds), strict=True))
+    for _ in range(limit if isinstance(limit, int) and limit > 0 else 10_000):
+        rows = [i if i in playing else playing[0] for i in totals]  # an agent's memory needs a batch of one size
+        seen = [obs[i] for i in rows]
+        require_finite("evaluation's observation", flatten_observations(env.observation_space, seen), at_step)
+        actions = policy(seen, [infos[i] for i in rows])
+        if not isinstance(env.action_space, spaces.Discrete):
+            require_finite("evaluation's action", flatten_observations(env.action_space, actions), at_step)
+        for i in playing.copy():
+            obs[i], reward, terminated, truncated, infos[i] = checked_step(*envs[i].step(actions[i]))
+            totals[i] += reward
+            if terminated or truncated:
+                playing.remove(i)
+        on_step(env, first)
+        if not playing:
+            break
+    else:
+        warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
+    return zip(totals.values(), infos, strict=True)
+
+
+def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step: int,
+                  on_step: Callable[..., Any]) -> Iterator[tuple[float, dict[str, Any]]]:
+    """Each one's return, and its last step's info."""
+    envs, forget = [env], getattr(agent, "reset", lambda: None)
+    width = min(len(seeds), args.eval_envs or (1 if vars(args).get("num_envs") == 1 else 20))
+    with contextlib.suppress(Exception):  # a simulator may open only so many times
+        while len(envs) < width and (other := make_env(args)).unwrapped is not env.unwrapped:
+            envs.append(other)
+    try:
+        for first in range(0, len(seeds), len(envs)):
+            forget()
+            yield from play_side_by_side(agent, args, envs, seeds[first:first + len(envs)], at_step, on_step, first)
+    finally:
+        forget()
+        close_envs(envs, keep=1)
+
+
+def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[..., Any] = lambda *_: None,
+             **env_options: Any) -> tuple[list[float], dict[str, Any]]:
+    """Returns, and the means of any info["episode_metrics"]. Each evaluation meets the same unseen episodes."""
+    seed_everything(args.seed + 2**31)
+    seeds, metrics = [random.getrandbits(32) for _ in range(args.eval_episodes)], defaultdict(list)
+    with make_env(args, **env_options) as env:
+        require_same_spaces([describe_space(agent.observation_space), describe_space(agent.action_space)], env)
+        require(env.metadata.get("render_modes") or not env_options, f"{args.env_id} has no render mode.")
+        returns, infos = zip(*play_episodes(agent, args, env, seeds, at_step, on_step), strict=True)
+    require_finite("evaluation's reward", returns, at_step)
+    for info in infos:
+        for name, value in (info.get("episode_metrics") or {}).items():
+            require(np.asarray(value).dtype.kind in "biuf", f"The metric {name} must be a number, not {value!r}.")
+            metrics[name].append(np.asarray(value))
+    return list(returns), {name: np.mean(values, axis=0).tolist() for name, values in metrics.items()}
+
+
+def listed(metrics: dict[str, Any]) -> str:
+    return "".join(f"  {name} {np.round(value, 3).tolist()}" for name, value in metrics.items())
+
+
+def record_video(agent: Agent, args: Args, file: Path) -> tuple[list[float], dict[str, Any]]:
+    """Evaluates, and writes up to 2,000 frames of the first episode."""
+    def film(env: gym.Env, episode: int) -> None:
+        require("rgb_array" in env.metadata["render_modes"], f"{args.env_id} has no rgb_array render mode for --video.")
+        timing["fps"] = env.metadata.get("render_fps") or 30
+        if episode == 0 and len(frames) < 2000:
+            frames.append(np.array(env.render()))
+
+    require(file.suffix.lower() in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file, not {file}.")
+    frames, timing = list[Any](), dict[str, Any]()
+    scores = evaluate(agent, args, on_step=film, render_mode="rgb_array")
+    timing = {"duration": max(20, 1000 / timing["fps"]), "loop": 0} if file.suffix.lower() == ".gif" else timing
+    try:
+        import imageio.v3
+        file.parent.mkdir(parents=True, exist_ok=True)
+        imageio.v3.imwrite(file, frames, **timing)
+    except (ImportError, OSError) as error:
+        raise UsageError(f'Cannot write {file}: {str(error).splitlines()[0]}. '
+                         'Videos need a writable path and: pip install "imageio[ffmpeg]"') from error
+    print(f"Wrote {len(frames)} frames to {file}")
+    return scores
+
+
+def play(args: Args, path: str) -> None:
+    agent, args.eval_episodes = load_agent(path).to(choose_device(args)), args.eval_episodes or Args.eval_episodes
+    if args.video or args.render:
+        vars(args).update(eval_envs=1)
+    if args.video:
+        returns, metrics = record_video(agent, args, Path(args.video))
+    if args.render or not args.video:
+        returns, metrics = evaluate(agent, args, render_mode="human") if args.render else evaluate(agent, args)
+    print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} "
+          f"{'greedy' if args.eval_greedy else 'sampled'} episodes{listed(metrics)}")
+
+
+# ── The run
+class Run(contextlib.ExitStack):
+    """All that surrounds the learning: flags, the run folder, logs, evaluation, checkpoints and signals."""
+
+    def __init__(self, args: Args, env: Callable | None = None, callback: Callable | None = None) -> None:
+        super().__init__()
+        if args.cleanup is not None:
+            args.cleanup.push(self)
+        require(not (args.play or args.render or args.video), "--render and --video go with --play, not with training.")
+        require(env is None or callable(env), "env must be a class or a function that makes environments, not one.")
+        name = f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}"
+        self.folder, self.file = Path(args.resume or args.run_dir or name), Path(globals().get("__file__", SCRIPT))
+        self.lock = filelock.FileLock(self.folder / ".lock", blocking=False, thread_local=False)
+        require(self.folder.is_dir() or not args.resume, f"--resume takes a run folder, and {self.folder} is none.")
+        if self.folder.is_dir():  # a new one is made only when nothing is left to refuse
+            self.claim_folder(args)
+        self.saved = read_checkpoint(self.folder) if args.resume else {}
+        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
+        self.args = args = resumed_args(args, self.saved) if self.saved else new_args(args, self.origin)
+        if env is not None:
+            vars(args).update(factory=env, env_id=f"<{getattr(env, '__name__', 'env').strip('<>')}>")
+        self.device, self.on_evaluation = choose_device(args), callback
+        self.callback(set_random_states, random_states(self.device), self.device)
+        self.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(args.num_threads)
+        seed_everything(args.seed)
+        self.envs = [make_env(args)]  # training goes on to use this one, as a simulator may open only once
+        self.callback(close_envs, self.envs)
+        self.observation_space, self.action_space = self.envs[0].observation_space, self.envs[0].action_space
+        if self.origin:
+            require_same_spaces(self.origin["spaces"], self.envs[0])
+        check_setup(args, self.observation_space, self.action_space)
+        self.spaces = [describe_space(self.observation_space), describe_space(self.action_space)]
+        require_room(args, spaces.flatdim(self.observation_space))
+        self.steps, self.eval_step = self.saved.get("steps", 0), self.saved.get("eval_step", 0)
+        self.eval_returns, self.metrics = self.saved.get("eval_returns", []), self.saved.get("metrics", {})
+        if not args.eval_episodes or args.eval_greedy != self.saved.get("args", {}).get("eval_greedy", True):
+            self.eval_returns, self.metrics = [], {}
+        self.recent_returns, self.best_return = deque(self.saved.get("recent_returns", []), maxlen=100), -math.inf
+        with contextlib.suppress(UsageError, KeyError):  # the next evaluation replaces a missing or damaged one
+            self.best_return = read_checkpoint(self.folder / "best.pt")["eval_return"]
+        self.next_log_step, self.stop_signal, self.stopped = 0, 0, False
+
+    def claim_folder(self, args: Args) -> None:
+        """Locks it first: what another process could still change is not worth reading."""
+        try:
+            if (self.folder / ".lock").is_symlink():
+                (self.folder / ".lock").unlink()
+            self.enter_context(self.lock)
+        except filelock.Timeout:
+            raise UsageError(f"Another process is training in {self.folder}. Stop it first.") from None
+        except OSError as error:  # some network drives have no locks
+            require(self.folder.is_dir(), f"Cannot create the run folder: {error}. Choose another --run-dir.")
+        found = [name for name in ("checkpoint.pt", "best.pt", "config.json") if (self.folder / name).exists()]
+        require(args.resume or not found, f"{self.folder} holds a run already. Choose another --run-dir"
+                + (", or continue it with --resume." if "checkpoint.pt" in found else "."))
+
+    @contextlib.contextmanager
+    def training(self, agent: Agent, **parts: Any) -> Iterator[Any]:
+        """Surrounds the loop. The agent and `parts` (anything with a state_dict) are saved, and restored on resume."""
+        args, self.agent, self.parts, status = self.args, agent, {"agent": agent, **parts}, "failed"
+        with self:
+            if self.saved:
+                for name, part in self.parts.items():
+                    restore(part, self.saved.pop(name, {}))
+                set_random_states(self.saved["random_states"], self.device)
+            elif self.origin:
+                warm_start(agent, self.origin["agent"], parts)
+            self.origin, envs = {}, start_envs(self)
+            self.open_folder()
+            try:
+                yield envs
+                self.save()
+                if not args.eval_episodes:
+                    self.report()
+                elif self.eval_step < self.steps or len(self.eval_returns) != args.eval_episodes:
+                    self.evaluate()
+                    self.save()
+                status = "stopped" if self.stopped else "solved" if self.solved() else "finished"
+            except (KeyboardInterrupt, SystemExit) as error:
+                if isinstance(error, SystemExit) and not self.stop_signal:
+                    raise RuntimeError("Something, perhaps the environment, called sys.exit in training.") from error
+                self.save()
+                status = "interrupted"
+                again = [word for name in ("env_id", "reward") if ".py:" in getattr(args, name, "")
+                         for word in (as_flag(name), getattr(args, name))]
+                command = shlex.join([sys.executable, str(self.file), "--resume", str(self.folder), *again])
+                self.say("Saved. Continue with: " + (command.replace("'", '"') if os.name == "nt" else command))
+                raise
+            except RuntimeError:
+                self.snapshot()  # names a weight that is not finite, at which a distribution fails to sample
+                raise
+            finally:
+                self.result = {"script": SCRIPT, "env_id": args.env_id, "seed": args.seed, "status": status,
+                               "steps": self.steps, "train_seconds": self.train_seconds(),
+                               "eval_returns": self.eval_returns, "metrics": self.metrics}
+                write_atomically(self.folder / "result.json", self.result)
+                self.say(f"{status.capitalize()} at step {self.steps:,}, after {self.train_seconds():.1f} s of "
+                         f"training. The run is in {self.folder}")
+
+    def open_folder(self) -> None:
+        self.claim_folder(self.args)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            with contextlib.suppress(ValueError):  # only the main thread can catch signals
+                self.callback(signal.signal, number, signal.signal(number, self.note_signal))
+        self.started_at = time.monotonic() - self.saved.get("train_seconds", 0.0)
+        self.save()  # first, so that a folder with a config.json can be resumed
+        versions = {name: version(name) for name in ("torch", "gymnasium", "numpy", "tyro", "tensorboard")}
+        write_atomically(self.folder / "config.json", asdict(self.args) | {
+            "script": SCRIPT, "file": self.file.name, "versions": {"python": sys.version.split()[0]} | versions})
+        (self.folder / "result.json").unlink(missing_ok=True)
+        self.events = self.enter_context(SummaryWriter(  # the purge voids what a killed run logged after its save
+            str(self.folder), purge_step=self.steps + 1, max_queue=1000, flush_secs=10))
+        self.bar = self.enter_context(tqdm(total=self.args.total_timesteps, initial=self.steps, disable=None,
+                                           unit="step", unit_scale=True, leave=False))
+        self.say(f"Training {SCRIPT} on {self.args.env_id} ({self.device}) in {self.folder}, from step "
+                 f"{self.steps:,}. Schedules span the budget of {self.args.total_timesteps:,}.")
+
+    def continues(self, steps: int) -> bool:
+        """Whether to go on for `steps` more. Evaluates, saves and shows progress when each is due."""
+        self.obey_signals()
+        every = self.args.eval_episodes and self.args.eval_every
+        if every and self.steps // every > self.eval_step // every:
+            self.evaluate()
+        if time.monotonic() - self.saved_at >= self.args.checkpoint_every:
+            self.save()
+        if self.bar.disable and time.monotonic() - self.printed_at >= 30:
+            self.report()
+        self.bar.set_postfix_str(self.progress(), refresh=False)
+        self.bar.update(self.steps - self.bar.n)
+        return not (self.stopped or self.solved()) and self.steps + steps <= self.args.total_timesteps
+
+    def solved(self) -> bool:
+        goal, episodes = self.args.stop_return, self.args.eval_episodes
+        returns = self.eval_returns if episodes else self.recent_returns if len(self.recent_returns) == 100 else []
+        return self.metrics.get("solved") == 1 or bool(goal is not None and returns and np.mean(returns) >= goal)
+
+    def train_seconds(self) -> float:
+        return time.monotonic() - self.started_at
+
+    def log(self, losses: dict[str, Any]) -> None:
+        """Takes floats and tensors, and stops on one that is not finite. Writes them at most every 1,000 steps."""
+        values = {name: loss.item() if isinstance(loss, Tensor) else float(loss) for name, loss in losses.items()}
+        if broken := [name for name, value in values.items() if not math.isfinite(value)]:
+            raise FloatingPointError(f"The loss is not finite at step {self.steps}: {', '.join(broken)}.")
+        if values and self.steps >= self.next_log_step:
+            self.next_log_step = self.steps + 1000
+            self.write_scalars(values, "losses/")
+            self.write_scalars({"charts/SPS": self.steps / self.train_seconds()})
+
+    def write_scalars(self, scalars: dict[str, Any], prefix: str = "") -> None:
+        for name, value in scalars.items():
+            self.events.add_scalar(f"{prefix}{name}", value, self.steps)
+
+    def log_episodes(self, episodes: list[tuple[float, int, dict[str, Any]]]) -> None:
+        """Logs the means of those that ended at this step, since TensorBoard keeps one point for a step."""
+        figures = defaultdict(list)
+        for total, length, metrics in episodes:
+            self.recent_returns.append(total)
+            for name, value in ((metrics or {}) | {"episodic_return": total, "episodic_length": length}).items():
+                figures[name].append(as_number(f"The metric {name}", value))
+        self.write_scalars({name: math.fsum(x) / len(x) for name, x in figures.items() if name != "SPS"}, "charts/")
+
+    def progress(self) -> str:
+        recent = self.recent_returns
+        return f"training return {sum(recent) / len(recent):8.2f}" if recent else ""
+
+    def report(self, news: str = "") -> None:
+        self.say(f"step {self.steps:>9,}  {self.steps / self.train_seconds():6.0f} steps/s  {self.progress()}{news}")
+
+    def say(self, text: str) -> None:
+        tqdm.write(text)
+        sys.stdout.flush()
+        self.printed_at = time.monotonic()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Meanwhile the agent is in eval() mode, and training's clock and random streams stand still."""
+        began, states = time.monotonic(), random_states(self.device)
+        modes = {module: module.training for module in self.agent.modules()}
+        try:
+            self.agent.eval()
+            yield
+        finally:
+            for module, mode in modes.items():
+                module.training = mode
+            set_random_states(states, self.device)
+            self.started_at += time.monotonic() - began
+
+    def evaluate(self) -> None:
+        with self.paused():
+            self.eval_returns, self.metrics = evaluate(self.agent, self.args, self.steps, self.obey_signals)
+        self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
+        scalars = self.metrics | {"return": mean, "train_seconds": self.train_seconds()}
+        self.write_scalars({name: np.mean(value) for name, value in scalars.items()}, "eval/")
+        self.report(f"  {'greedy' if self.args.eval_greedy else 'sampled'} return {mean:8.2f}{listed(self.metrics)}")
+        if mean >= self.best_return:
+            self.best_return = mean
+            write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
+        with self.paused():
+            seed_everything(self.args.seed + self.steps)  # or the callback would draw the same numbers every time
+            verdict: Any = self.on_evaluation and self.on_evaluation(self)
+        self.stopped = self.stopped or (verdict.tolist() if hasattr(verdict, "tolist") else verdict) is False
+
+    def snapshot(self) -> dict[str, Any]:
+        """What `load_agent` needs."""
+        weights = self.agent.state_dict()
+        require_finite("agent's weight", [x.sum().item() for x in weights.values() if torch.is_tensor(x)], self.steps)
+        return {"format": 1, "script": SCRIPT, "args": asdict(self.args) | {"run_dir": None, "resume": None},
+                "home": self.args.home or os.getcwd(), "spaces": self.spaces, "agent": weights, "steps": self.steps}
+
+    def save(self) -> None:
+        state = {"train_seconds": self.train_seconds(), "eval_step": self.eval_step, "eval_returns": self.eval_returns,
+                 "metrics": self.metrics, "recent_returns": list(self.recent_returns),
+                 "random_states": random_states(self.device)}
+        parts = {name: part.state_dict() for name, part in self.parts.items()}
+        write_atomically(self.folder / "checkpoint.pt", self.snapshot() | state | parts)
+        self.saved_at = time.monotonic()
+
+    def note_signal(self, number: int, _frame: object) -> None:
+        """A second Ctrl-C quits at once. A SIGTERM often comes twice, so a second one leaves a moment to save."""
+        if self.stop_signal:
+            quitting = threading.Timer(0 if number == signal.SIGINT else 3, os._exit, [128 + number])
+            self.callback(quitting.cancel)
+            quitting.start()
+        else:
+            self.stop_signal, self.signalled_at = number, time.monotonic()
+
+    def obey_signals(self, *_: Any, patience: float = 0.0) -> None:
+        """Called when no update is half done. A rollout gets some seconds of patience, to end and be learned from."""
+        if self.stop_signal and time.monotonic() - self.signalled_at >= patience:
+            raise KeyboardInterrupt if self.stop_signal == signal.SIGINT else SystemExit(128 + self.stop_signal)
+
+
+# ── The training environments
+class Envs:
+    """They are stepped together, and reset as they end. `obs` and `infos` are the current ones."""
+
+    def __init__(self, run: Any, envs: list[Any]) -> None:
+        self.run, self.envs = run, envs
+        self.returns, self.lengths = np.zeros(len(envs)), np.zeros(len(envs), int)
+        obs, infos = zip(*[reset_with_seed(env, random.getrandbits(32)) for env in envs], strict=True)
+        self.obs, self.infos = self.observe(obs), list(infos)
+
+    def observe(self, batch: Sequence[Any]) -> Tensor:
+        obs = flatten_observations(self.run.observation_space, batch)
+        require_finite("observation", obs, self.run.steps)
+        return torch.from_numpy(obs).to(self.run.device)
+
+    def results(self, actions: Any) -> Iterable[Any]:
+        started = [env.step(action) for env, action in zip(self.envs, actions, strict=True)]  # subprocesses overlap
+        return zip(*[checked_step(*result) for result in started], strict=True)
+
+    def step(self, action: Tensor) -> Transitions:
+        run, obs = self.run, self.obs
+        run.obey_signals(patience=2.0)
+        if action.is_floating_point():
+            require_finite("policy's action", action.cpu().numpy(), run.steps)
+        observations, reward, terminated, truncated, infos = self.results(run.agent.env_actions(action))
+        run.steps += len(self.envs)
+        outcome = np.array([reward, terminated, truncated], np.float32)
+        require_finite("reward", outcome, run.steps)
+        self.obs = next_obs = self.observe(observations)
+        self.infos, self.returns, self.lengths = list(infos), self.returns + reward, self.lengths + 1
+        if ended := [i for i in range(len(self.envs)) if terminated[i] or truncated[i]]:
+            run.log_episodes([(self.returns[i], self.lengths[i], infos[i].get("episode_metrics", {})) for i in ended])
+            self.obs = next_obs.clone()  # next_obs keeps the last observations
+        for i in ended:
+            first_obs, self.infos[i] = self.envs[i].reset()
+            self.obs[i], self.returns[i], self.lengths[i] = self.observe([first_obs])[0], 0, 0
+        paid, *end_flags = torch.from_numpy(outcome).to(run.device).unbind()
+        return Transitions(obs, action, paid, next_obs, *end_flags)
+
+
+def start_envs(run: Run) -> Envs:
+    return Envs(run, open_envs(run, run.args.num_envs))
+
+
+# ── Running statistics, which free the learning from the environment's units
+def allow_absence(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """A checkpoint that is older than a module leaves it as it is."""
+    state.update(module.state_dict(prefix=prefix) | state)
+
+
+class Normalizer(nn.Module):
+    """Standardises by the mean and variance of all that `update` has seen. Until then it changes nothing."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.count = nn.Buffer(torch.tensor(0))
+        self.mean, self.var = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
+        self.register_load_state_dict_pre_hook(allow_absence)
+
+    def update(self, x: Tensor) -> None:
+        """Chan's rule for the moments of two samples joined. x is [batch, size]."""
+        self.count.add_(len(x))
+        share, shift = len(x) / self.count, x.mean(dim=0) - self.mean
+        self.mean.add_(share * shift)
+        self.var.copy_(self.var.lerp(x.var(dim=0, correction=0), share) + share * (1 - share) * shift.square())
+
+    def forward(self, x: Tensor) -> Tensor:
+        standardized = ((x - self.mean) / (self.var + 1e-8).sqrt()).clamp(-10, 10)
+        return torch.where(self.count > 0, standardized, x)
+
+
+class RewardScaler(nn.Module):
+    """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
+
+    def __init__(self, num_envs: int, gamma: float) -> None:
+        super().__init__()
+        self.gamma, self.moments = gamma, Normalizer(1)
+        self.running_return = nn.Buffer(torch.zeros(num_envs), persistent=False)  # episodes restart on resume
+
+    def update(self, rollout: Transitions) -> None:
+        returns, running = [], self.running_return
+        continues = (1 - rollout.terminated) * (1 - rollout.truncated)
+        for reward, goes_on in zip(rollout.reward.flatten(1), continues.flatten(1), strict=True):  # a team's too
+            returns.append(reward + self.gamma * running)
+            running = returns[-1] * goes_on
+        self.running_return.copy_(running)
+        self.moments.update(torch.stack(returns).view(-1, 1))
+
+    def scale(self) -> Tensor:
+        """The standard deviation, with a floor for returns that never vary. It is 1 until a reward has been paid."""
+        spread = torch.max(self.moments.var.sqrt(), 0.1 * self.moments.mean.abs())
+        return torch.where(spread > 0, spread + 1e-8, 1.0)
+
+
+def in_standard_units(agent: Agent, steps: Transitions) -> Transitions:
+    """The steps as the networks see them: observations standardised, and rewards divided by the return's spread."""
+    return steps._replace(obs=agent.normalizer(steps.obs), next_obs=agent.normalizer(steps.next_obs),
+                          reward=steps.reward / agent.reward_scaler.scale())
+
+
+def track_scales(agent: Agent, args: Args, step: Transitions) -> None:
+    """Adds one step of each environment to the statistics. They keep moving, so a replay buffer holds raw steps."""
+    if args.norm_obs:
+        agent.normalizer.update(step.obs)
+    if args.norm_reward:
+        agent.reward_scaler.update(Transitions(*(part.unsqueeze(0) for part in step)))
+
+
+# ── Compiling the update
+Update = Callable[..., dict[str, Tensor]]
+
+
+def compilable(run: Any, *optimizers: torch.optim.Optimizer) -> Callable[[Update], Update]:
+    """A decorator for the update, which steps these optimisers. Without --compile it changes nothing."""
+    compiler = os.environ.get("CXX") or {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
+    require(not run.args.compile or shutil.which(compiler),
+            f"--compile needs a C++ compiler, and there is no {compiler}. Install one, or give --no-compile.")
+    return lambda update: CompiledUpdate(update, optimizers) if run.args.compile else with_advice(update, run)
+
+
+def with_advice(update: Update, run: Any) -> Update:
+    """Mentions --compile once, if the first seconds of updates foretell two minutes more."""
+    spent, first_step = 0.0, 0
+
+    def timed(*inputs: Any) -> dict[str, Tensor]:
+        nonlocal spent, first_step
+        began, first_step = time.monotonic(), first_step or run.steps
+        losses = update(*inputs)
+        if spent >= 0:
+            spent += time.monotonic() - began
+        if spent > 3 and spent * (run.args.total_timesteps - run.steps) > 120 * (run.steps - first_step) > 0:
+            tqdm.write("This run will spend minutes on updates. --compile speeds up those of small networks.")
+            spent = -1.0
+        return losses
+
+    return timed
+
+
+@torch.no_grad()
+def traceable_adam_step(optimizer: torch.optim.Optimizer, rates: Tensor) -> None:
+    """What `optimizer.step` does, in operations that the compiler can fuse. PyTorch's own is opaque to it."""
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        (beta1, beta2), decay = group["betas"], group["weight_decay"]
+        for weight in (weight for weight in group["params"] if weight.grad is not None):
+            state, gradient = optimizer.state[weight], weight.grad
+            if isinstance(optimizer, torch.optim.AdamW) or group.get("decoupled_weight_decay"):
+                weight.mul_(1 - rate * decay)
+            elif decay:
+                gradient = gradient + decay * weight
+            step = state["step"].add_(1)
+            mean = state["exp_avg"].lerp_(gradient, 1 - beta1) / (1 - beta1**step)
+            square = state["exp_avg_sq"].lerp_(gradient.square(), 1 - beta2) / (1 - beta2**step)
+            weight.sub_(rate * mean / (square.sqrt() + group["eps"]))
+
+
+class CompiledUpdate:
+    """Records all that one update does to tensors, from the loss to Adam's step, and replays it as one graph.
+
+    Tensors, named tuples of them and floats are the graph's inputs, as are the learning rates. Other arguments choose
+    among graphs. Whatever else the update reads in Python is frozen, so it is recorded twice more to see any change.
+    """
+
+    def __init__(self, update: Update, optimizers: tuple[torch.optim.Optimizer, ...]) -> None:
+        require(all(type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and not optimizer.defaults["amsgrad"]
+                    and not optimizer.defaults["maximize"] for optimizer in optimizers), "--compile needs plain Adam.")
+        self.update, self.optimizers, self.is_replayable = update, optimizers, True
+        self.calls, self.graphs = Counter[tuple](), dict[tuple, Any]()
+
+    def __call__(self, *inputs: Any) -> dict[str, Tensor]:
+        given = [torch.tensor(x) if isinstance(x, float) else x for x in inputs]
+        parts = [part for x in given for part in (x if isinstance(x, tuple) else [x])]
+        kind = tuple(part.shape if isinstance(part, Tensor) else part for part in parts)
+        self.calls[kind] += 1
+        if self.calls[kind] == 1 or not self.is_replayable:  # the first call makes Adam's state
+            return self.update(*inputs)
+        tensors = [part.contiguous() for part in parts if isinstance(part, Tensor)]
+        tensors += [tensors[0].new_tensor([group["lr"] for group in optimizer.param_groups], dtype=torch.float)
+                    for optimizer in self.optimizers]
+        if self.calls[kind] in (2, 70, 10_000):
+            return self.record(kind, given, tensors)
+        _, replay, names = self.graphs[kind]
+        try:
+            with torch.no_grad():
+                return {name: x.clone() for name, x in zip(names, replay(*tensors), strict=True)}  # CUDA reuses them
+        except RuntimeError as error:
+            if self.calls[kind] > 3:
+                raise
+            cause = " ".join(str(error).split())[:200]
+            raise UsageError(f"The update does not compile. Go on with --no-compile. {cause}") from error
+
+    def record(self, kind: tuple, given: list[Any], tensors: list[Tensor]) -> dict[str, Tensor]:
+        """Makes the update in the ordinary way meanwhile."""
+        def of_tensors(*flat: Tensor) -> list[Tensor]:
+            def swapped(x: Any) -> Any:
+                return type(x)(*map(swapped, x)) if isinstance(x, tuple) else next(rest) if torch.is_tensor(x) else x
+
+            rest = iter(flat)
+            inputs = list(map(swapped, given))
+            with contextlib.ExitStack() as undo:
+                for optimizer, rates in zip(self.optimizers, rest, strict=True):
+                    vars(optimizer)["step"] = functools.partial(traceable_adam_step, optimizer, rates)
+                    undo.callback(delattr, optimizer, "step")
+                losses.update(self.update(*inputs))
+            return [loss.detach() for loss in losses.values()]
+
+        losses: dict[str, Tensor] = {}
+        try:
+            graph = make_fx(of_tensors)(*(x.clone() for x in tensors))  # or one tensor given twice would stay one
+        except RuntimeError as error:
+            raise UsageError("--compile cannot follow an update that turns a tensor into a Python value, as `item` and "
+                             f"`if` do. Go on with --no-compile. {str(error)[:100]}") from error
+        if kind not in self.graphs:
+            tqdm.write("Compiling the update. A later run with the same sizes finds it in PyTorch's cache.")
+            options: Any = {"triton.cudagraphs" if tensors[0].is_cuda else "cpp_wrapper": True, "fallback_random": True}
+            self.graphs[kind] = graph, torch.compile(graph, fullgraph=True, dynamic=False, options=options), [*losses]
+        elif not same_graph(graph, self.graphs[kind][0]):
+            self.is_replayable = False
+            warnings.warn("The update reads a Python value that has changed since it was compiled, so it goes on "
+                          "uncompiled. Pass that value to it as an argument.", stacklevel=1)
+        return losses
+
+
+def same_graph(new: torch.fx.GraphModule, old: torch.fx.GraphModule) -> bool:
+    constants = zip(new.state_dict().values(), old.state_dict().values(), strict=False)
+    return new.code == old.code and all(torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in constants)
+
+
+# ── The replay buffer's storage
+def require_one_update(args: Args) -> None:
+    steps = args.total_timesteps - args.total_timesteps % (args.num_envs * args.train_frequency)
+    require(updates_due(steps, args), f"--total-timesteps {args.total_timesteps} is too small for one update: "
+            f"raise it, or lower --learning-starts ({args.learning_starts}) or --train-frequency.")
+
+
+def empty_columns(capacity: int, observation_space: gym.Space, action_space: gym.Space) -> list[np.ndarray]:
+    """An array of `capacity` rows for each field of Transitions. Pixels get bytes."""
+    obs = ("uint8" if holds_pixels(observation_space) else "float32", (spaces.flatdim(observation_space),))
+    action = ("float32", (spaces.flatdim(action_space),)) if isinstance(action_space, spaces.Box) else "int64"
+    kinds = [np.dtype(kind) for kind in (obs, action, "float32", obs, "float32", "float32")]
+    require_memory(capacity * sum(kind.itemsize for kind in kinds))
+    return [np.empty(capacity, kind) for kind in kinds]
+
+
+def write_rows(column: np.ndarray, rows: np.ndarray, values: Tensor) -> None:
+    column[rows] = ((values * 255).round() if column.dtype == np.uint8 else values).cpu().numpy()
+
+
+def read_rows(column: np.ndarray, rows: np.ndarray, device: torch.device) -> Tensor:
+    values = torch.from_numpy(column[rows]).to(device, non_blocking=device.type == "cuda")  # only CUDA's copy is safe
+    return values / 255 if column.dtype == np.uint8 else values
+
+
+def refill(columns: list[np.ndarray], saved: Callable[[], list[Tensor]]) -> None:
+    """Asks for the saved columns anew for every 64 MB, which lets go of the pages that were read: see MappedPart."""
+    count, chunk = len(saved()[0]), max(1, 2**26 // sum(column[0].nbytes for column in columns))
+    for start in range(0, count, chunk):
+        for column, values in zip(columns, saved(), strict=True):
+            column[:count][start:start + chunk] = values[start:start + chunk].numpy()
+
+
+class MappedPart(UserDict):
+    """A part of a checkpoint that stays in its file, so that a resume never holds the buffer twice."""
+
+    def __init__(self, file: Path, name: str, keys: Iterable[str]) -> None:
+        super().__init__(dict.fromkeys(keys))
+        self.file, self.name = file.resolve(), name
+
+    def __getitem__(self, key: str) -> Any:
+        return torch.load(self.file, map_location="cpu", weights_only=True, mmap=True)[self.name][key]
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    file = Path(path, "checkpoint.pt") if Path(path).is_dir() else Path(path)
+    return {name: MappedPart(file, name, part) if name == "buffer" else copy.deepcopy(part)
+            for name, part in open_checkpoint(file, mmap=True).items()}
+
+
+# ── This script's own
+def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
+    require_actions(action_space, spaces.Box)
+    require_one_update(args)
+    starts = args.rollouts * max(1, int(args.num_envs * args.train_frequency * args.updates_per_step))
+    width = spaces.flatdim(observation_space) + sum(args.hidden_sizes)
+    require_memory(4 * width * (args.ensemble_size * max(starts, args.batch_size, width) + starts * args.horizon),
+                   "--rollouts, --horizon, --ensemble-size or --train-frequency")
+
+
+# ── The ways in
+def closing_its_run(train: Callable[..., Any]) -> Callable[..., Any]:
+    """`run.training` closes a run. This does so too if an error comes first, as from an edit to the networks."""
+    @functools.wraps(train)
+    def guarded(args: Args, *more: Any, **options: Any) -> Any:
+        args = copy.copy(args)
+        with contextlib.ExitStack() as args.cleanup:
+            return train(args, *more, **options)
+
+    return guarded
+
+
+train = closing_its_run(train)
+
+
+def parse_flags() -> Args:
+    def whole_number(text: str) -> float:
+        return int(text) if text.lstrip("-").isdigit() else float(text)  # such as 1e6; `checked` refuses a fraction
+
+    def rule(flag: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
+        if flag.type is not int and get_origin(flag.type) is not dict:
+            return None
+        metavar, parse = ("INT", whole_number) if flag.type is int else ("JSON", json.loads)
+        return tyro.constructors.PrimitiveConstructorSpec(
+            1, metavar, lambda words: parse(words[0]), lambda _: True, lambda value: [json.dumps(value)])
+
+    registry = tyro.constructors.ConstructorRegistry()
+    registry.primitive_rule(rule)
+    args = tyro.cli(Args, description=Hyperparameters.__doc__, registry=registry)
+    args.given = [word[2:].partition("=")[0].replace("-", "_").removeprefix("no_") for word in sys.argv
+                  if word.startswith("--")]
+    return args
+
+
+def main() -> None:
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="replace")  # a Windows pipe has no γ
+    atexit.register(gc.freeze)  # or the exit spends most of a second collecting PyTorch's modules
+    args = parse_flags()
+    try:
+        if args.play:
+            require(not (args.resume or args.init_from), "--play goes without --resume and --init-from.")
+            args = saved_args(read_checkpoint(path := args.play), **{"device": "auto"} | given_flags(args))
+            torch.set_num_threads(args.num_threads)
+            play(args, path)
+        else:
+            train(args)
+    except (UsageError, gym.error.DependencyNotInstalled, FloatingPointError, OSError) as error:
+        failure = isinstance(error, FloatingPointError | OSError)
+        ours = traceback.extract_tb(error.__traceback__)[-1].filename == main.__code__.co_filename
+        if failure and not ours and getattr(error, "errno", 0) not in (errno.ENOSPC, errno.EFBIG):
+            raise  # from the environment's own code, which the traceback points to
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1 if failure else 2)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search("allocate memory|(enough|out of) memory", str(error)):
+            raise
+        print("Error: The memory ran out. Lower a size, such as that of a layer, a batch or a buffer.", file=sys.stderr)
+        sys.exit(2)
+    except (KeyboardInterrupt, SystemExit) as error:
+        sys.exit(getattr(error, "code", 130) or "Error: The environment called sys.exit.")
+
+
+if __name__ == "__main__":
+    main()
