@@ -41,6 +41,7 @@ class Pretrained(nn.Module):
         require(self.end_tokens, f"--model {name} has no end token. Give its tokenizer an eos_token.")
         self.context = getattr(self.network.config.get_text_config(), "max_position_embeddings", None) or 2**62
         self.parameter_names = set(inspect.signature(self.network.forward).parameters)
+        self.cache_name = "past_key_values" if "past_key_values" in self.parameter_names else "cache"  # by version
 
     def train(self, mode: bool = True) -> Any:
         """Dropout stays off, or two passes over one text would disagree."""
@@ -61,10 +62,10 @@ class Pretrained(nn.Module):
     def forward(self, tokens: Tensor, real: Tensor, cache: Any, keep: int) -> tuple[Tensor, Any]:
         """As TinyTransformer's."""
         optional = {"position_ids": (real.cumsum(dim=1) - 1).clamp(min=0)[:, -tokens.shape[1]:], "logits_to_keep": keep,
-                    "past_key_values": cache, "use_cache": keep == 1}
+                    self.cache_name: cache, "use_cache": keep == 1}
         output = self.network(input_ids=tokens, attention_mask=real.long(),
                               **{name: value for name, value in optional.items() if name in self.parameter_names})
-        return output.logits[:, -keep:], output.get("past_key_values")
+        return output.logits[:, -keep:], output.get(self.cache_name)
 
 
 def padded(model: nn.Module, rows: Sequence[list[int]], left: bool) -> tuple[Tensor, Tensor]:
