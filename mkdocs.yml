@@ -56,16 +56,26 @@ nav:
           - bc: algorithms/bc.md
           - gail: algorithms/gail.md
           - airl: algorithms/airl.md
+      - Offline:
+          - td3_bc: algorithms/td3_bc.md
+          - iql: algorithms/iql.md
+      - Models and search:
+          - mbpo: algorithms/mbpo.md
+          - alphazero: algorithms/alphazero.md
       - Applied:
           - ppo_snake: algorithms/ppo_snake.md
           - ppo_portfolio: algorithms/ppo_portfolio.md
           - ddpg_portfolio: algorithms/ddpg_portfolio.md
           - ppo_graph_explainer: algorithms/ppo_graph_explainer.md
           - actor_critic_multilabel: algorithms/actor_critic_multilabel.md
+      - Language models:
+          - dpo: algorithms/dpo.md
+          - grpo: algorithms/grpo.md
   - How to:
       - environments.md
       - simulators.md
       - data.md
+      - language.md
       - research.md
       - processes.md
       - debugging.md

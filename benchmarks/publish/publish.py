@@ -26,6 +26,8 @@ HARDER = ("ppo_discrete-lunarlander", "ppo_continuous-halfcheetah", "ppo_continu
           "ppo_continuous-reacher", "trpo-hopper", "td3-halfcheetah", "sac_continuous-halfcheetah")
 OVERVIEW = (("vpg-cartpole", "a2c-defaults", "trpo-cartpole", "ppo_discrete-defaults"),
             ("ddpg-pendulum", "naf-pendulum", "td3-defaults", "sac_continuous-defaults"))
+STEP_NAMES = {"bc": "Examples", "actor_critic_multilabel": "Examples", "iql": "Logged steps", "td3_bc": "Logged steps",
+              "alphazero": "Moves", "grpo": "Completions", "dpo": "Pairs"}
 
 
 def env_name(task: Task) -> str:
@@ -75,7 +77,7 @@ def flags() -> str:
 
 def imitation() -> str:
     rows = []
-    for task in (task for task in read_tasks() if task.expert):
+    for task in (task for task in read_tasks() if task.expert and not task.novices):
         random, expert = task.recorded()["random"]["return"], task.recorded()["expert"]
         score = (statistics.median(task.recorded_finals()) - random) / (expert - random)
         rows.append({"Task": f"`{task.name}`", "Expert": figure(expert), "Score": f"**{score:.2f}**"})
@@ -129,8 +131,7 @@ def plot_script(script: str, tasks: list[Task]) -> None:
         levels = {f"published: {text}": float(text.split()[0]) for task in shown if (text := task.published)}
         label = "Greedy return" if shown[0].metric == "return" else shown[0].metric
         panels.append(Panel(name, label, {task.name: task.recorded_curves() for task in shown}, levels))
-    plot_panels(panels, "Environment steps" if script not in ("bc", "actor_critic_multilabel") else "Examples",
-                DOCS / "images" / f"{script}.png", dpi=110)
+    plot_panels(panels, STEP_NAMES.get(script, "Environment steps"), DOCS / "images" / f"{script}.png", dpi=110)
 
 
 def plot_overview(tasks: dict[str, Task]) -> None:
