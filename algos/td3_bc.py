@@ -17,7 +17,7 @@ Repeat:
   4. and the target networks μ' and Q' a fraction τ toward μ and Q.
 
 Beyond the paper: the policy acts in [-1, 1], which is mapped onto the environment's bounds. The default networks are
-smaller, and the learning rate and τ are higher. The critics have LayerNorm, and rewards are scaled. The environment
+smaller, and α, τ and the learning rate are higher. The critics have LayerNorm, and rewards are scaled. The environment
 serves only for evaluation, so a step here is one logged step that is learned from.
 
     python td3_bc.py --env-id Hopper-v5 --demos hopper.npz --total-timesteps 5e6 --run-dir runs/offline
@@ -81,8 +81,8 @@ class Hyperparameters:
     """γ, the discount."""
     tau: Fraction = 0.02
     """τ, how far the target networks move in each of their updates."""
-    q_weight: NonNegativeFloat = 2.5
-    """α, the weight of the critic against the logged actions; 0 only clones them."""
+    q_weight: NonNegativeFloat = 50.0
+    """α, the weight of the critic against the logged actions; 0 only clones them, and the paper has 2.5."""
     policy_noise: NonNegativeFloat = 0.2
     """σ, the standard deviation of the noise on the target action, and on a sampled one."""
     noise_clip: NonNegativeFloat = 0.5

@@ -15,6 +15,7 @@ from benchmarks.cli import make_parser
 from benchmarks.dev import site
 from benchmarks.dev.stamp import LINE
 from benchmarks.publish import publish
+from benchmarks.report.runs import read_scalars
 from benchmarks.scripts import all_scripts
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -81,6 +82,10 @@ def test_a_scripts_page_names_only_what_the_script_has(script):
     assert f"docs/algorithms/{script.name}.md" in (ROOT / "README.md").read_text()
 
 
+def test_the_readme_quotes_the_script():
+    assert blocks(ROOT / "README.md", "python")[0] in site.algorithm("ppo_discrete")
+
+
 def test_harness_commands_parse():
     lines = "".join(block for page in PAGES for block in blocks(page, "bash")).replace("\\\n", "").splitlines()
     commands = [shlex.split(line.partition(" -- ")[0], comments=True) for line in lines if line.startswith("plainrl ")]
@@ -103,6 +108,18 @@ def test_the_python_example_runs():
     names = {}
     exec(blocks(ROOT / "docs/reference.md", "python")[0], names)
     assert names["result"]["steps"] == 14 * 2048  # the whole rollouts in 30,000
+
+
+SIGNS = re.findall(r"(?m)^\| `(\S+)` \| (above|below) (\S+) \| `(\w+)\.py (.*?)`",
+                   (ROOT / "docs/debugging.md").read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("tag", "side", "level", "script", "flags"), SIGNS, indirect=["script"])
+def test_a_sign_of_trouble_shows_under_its_command(tag, side, level, script, flags):
+    assert script.cli(*flags.split(), "--eval-episodes", 0, "--run-dir", "run").code == 0
+    values = read_scalars(Path("run"))[tag][1]
+    assert values.max() > float(level) if side == "above" else values.min() < float(level), values
 
 
 def test_the_reading_order_has_every_script_after_the_one_that_it_builds_on():

@@ -2,19 +2,21 @@
 
 import contextlib
 import re
+import runpy
 import shlex
 import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
 from kit import ROOT, read
 
 from benchmarks.run.local import start_script
-from examples import minigrid_wrapped, swarm
+from examples import learned_reward, minigrid_wrapped, sums, swarm
 
 EXAMPLES = [Path(example.__file__) for example in (minigrid_wrapped, swarm)]  # test_simulators.py has the others
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -108,3 +110,19 @@ def test_the_manuals_python_runs(page, copies, monkeypatch):
         exec(re.sub(r"(total_timesteps|eval_every)=([\d_]+)", shortened, block), {"__name__": "__main__"})
     statuses = {read(path)["status"] for path in Path().glob("runs/*/result.json")}
     assert statuses <= {"finished", "stopped"} and ("stopped" in statuses) == ("callback=still" in page.read_text())
+
+
+def test_a_learned_reward_pays_for_the_rewired_pendulum(copies):
+    copies("airl").tiny_run(env_id="Pendulum-v1", state_only=True, eval_episodes=0)
+    env, plain = learned_reward.make("run"), gymnasium.make("Pendulum-v1")
+    (start, _), _, torque = env.reset(seed=0), plain.reset(seed=0), np.float32([1.5])
+    (obs, reward, *_, info), (expected_obs, true_reward, *_) = env.step(torque), plain.step(-torque)
+    assert obs == pytest.approx(expected_obs) and info["episode_metrics"] == {"true_return": true_reward}
+    assert reward == copies("airl").load_agent("run").reward(start, -torque)
+
+
+def test_the_sums_suit_both_language_scripts(copies):
+    runpy.run_path(sums.__file__, run_name="__main__")
+    row = copies("dpo").read_json_lines("sums.jsonl")[40]
+    assert (row["prompt"][1]["content"], row["chosen"]) == ("What is 2 + 9?", "11")
+    assert [sums.score(completion=text, **row) for text in (" 11", "2 + 9 = 11.", "11 or 12", "")] == [1, 0.5, 0, 0]
