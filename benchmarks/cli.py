@@ -85,7 +85,7 @@ def tune_command(args: argparse.Namespace) -> bool:
     require_extra("tune", "optuna", "matplotlib")
     from .tune.tune import tune
     return tune(find_script(args.script), args.search, args.flags, args.out.resolve(), args.trials, args.finalists,
-                args.seeds, args.workers)
+                args.seeds, args.workers, args.accept_edits)
 
 
 def export_command(args: argparse.Namespace) -> bool:
@@ -210,7 +210,8 @@ def make_parser() -> argparse.ArgumentParser:
     run("--seeds", type=count, default=5, metavar="N", help="default: 5")
     run("--env-id", nargs="+", action="extend", default=[], metavar="ID", help="default: each script's own task")
     run("--grid", nargs="+", action="extend", default=[], metavar="FLAG=A,B", help="flag values to cross")
-    run("--accept-edits", action="store_true", help="keep the runs in --out that an earlier version of a script made")
+    for add in (run, tune):
+        add("--accept-edits", action="store_true", help="keep the runs in --out that an earlier script made")
     report("folders", nargs="+", type=Path, metavar="DIR", help="searched for runs, at any depth")
     report("--out", type=Path, metavar="DIR", help="default: report/ in the first DIR")
     report("--curve", choices=["auto", "eval", "training"], default="auto", help="which return to draw")

@@ -126,6 +126,10 @@ class CompiledUpdate:
         except RuntimeError as error:
             raise UsageError("--compile cannot follow an update that turns a tensor into a Python value, as `item` and "
                              f"`if` do. Go on with --no-compile. {str(error)[:100]}") from error
+        for node in reversed(graph.graph.nodes):  # `zero_grad` leaves marks for a profiler, which do not compile
+            if getattr(node.target, "namespace", "") == "profiler":
+                graph.graph.erase_node(node)
+        graph.recompile()
         if kind not in self.graphs:
             tqdm.write("Compiling the update. A later run with the same sizes finds it in PyTorch's cache.")
             options: Any = {"triton.cudagraphs" if tensors[0].is_cuda else "cpp_wrapper": True, "fallback_random": True}

@@ -56,7 +56,7 @@ def confirm(search: Search, entrants: dict[str, list[str]], seeds: int, workers:
 
 
 def tune(script: Path, entries: list[str], flags: list[str], out: Path, trials: int, finalists: int, seeds: int,
-         workers: int) -> bool:
+         workers: int, accept_edits: bool = False) -> bool:
     space = parse_space(entries, default_flags(load_script(script)))
     require_searchable(space, flags)
     out.mkdir(parents=True, exist_ok=True)
@@ -65,7 +65,7 @@ def tune(script: Path, entries: list[str], flags: list[str], out: Path, trials: 
     except filelock.Timeout:
         raise HarnessError(f"Another search is running in {out}. Stop it first.") from None
     with lock:
-        for folder in out.glob("trials/*"):
+        for folder in () if accept_edits else out.glob("trials/*"):
             Job(script, [], folder).refuse_edited_script()
         search = Search(script, space, flags, out)
         search.run(trials, workers)
