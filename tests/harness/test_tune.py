@@ -1,5 +1,6 @@
 """plainrl tune, on a stand-in script whose return is known: -(x - 3)², plus 1 with --bonus."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -116,3 +117,14 @@ def test_a_real_script_reports_its_evaluations():
                            "--eval-every", 128, "--num-envs", 2, "--num-steps", 8)
     assert code == 0 and "a2c.py --env-id" in out.splitlines()[-1]
     assert Path("out/study.log").read_text().count('"intermediate_value"') == 4
+
+
+def test_a_stored_study_goes_on_after_the_script_has_changed():
+    """Never regenerate study_1."""
+    shutil.copytree(ROOT / "tests/fixtures/study_1", "out")
+    Path("vpg.py").write_text((ROOT / "algos/vpg.py").read_text() + "# edited\n")
+    search = "tune vpg.py --search gamma=0.9,0.99 learning-rate=log:1e-4:1e-2 --finalists 1 --seeds 1 --trials 3"
+    flags = "--out out -- --total-timesteps 64 --num-envs 2 --num-steps 8 --hidden-sizes 4 --eval-episodes 2"
+    assert "--accept-edits" in plainrl(*search.split(), *flags.split()).err
+    code, out, _ = plainrl(*search.split(), "--accept-edits", *flags.split())
+    assert code == 0 and "1 trials to run, 2 already done" in out
