@@ -70,7 +70,7 @@ FROM_DEMONSTRATIONS = (
 )
 FROM_LOGS = (
     Experiment(offline_probes.better_actions, lambda subject: subject.has("expectile"), VALUES),
-    Experiment(offline_probes.logged_actions, needs=LEARNS),
+    Experiment(offline_probes.logged_actions, lambda subject: subject.has("q_weight"), LEARNS),
 )
 ALSO_OFFLINE = (probes.discounting, probes.time_limits, probes.fixed_targets, probes.discrete_choice,
                 probes.continuous_choice, probes.delayed_reward)

@@ -1,7 +1,5 @@
 """Known-answer experiments for a learner from logged steps and their rewards."""
 
-import numpy as np
-
 from .diagnosis import compare, either
 from .probe_envs import Arms, Slope
 from .subject import Subject
@@ -17,8 +15,9 @@ def better_actions(subject: Subject) -> str:
 
 
 def logged_actions(subject: Subject) -> str:
-    trained = subject.train(Slope, 100, {"actions": "box"},
-                            lambda env: env.np_random.uniform(-0.6, -0.2, 1).astype(np.float32))
-    return compare("the action, where those from -0.6 to -0.2 are logged,", trained.action(0).tolist(), [-0.28], 0.13, {
-        "the policy follows the critic to actions that nobody tried: nothing holds it to the log": [1],
-    }, either("the logged actions are not mapped to the policy's units", "the policy ignores the rewards"))
+    """They are uniform, with mean 0. With α = 2 the loss is least where 2 a = 2 / (2 + a), at √2 - 1."""
+    trained = subject.train(Slope, 100, {"actions": "box"}, q_weight=2.0)
+    return compare("the action", trained.action(0).tolist(), [2**0.5 - 1], 0.15, {
+        "the actor follows the critic alone: nothing holds it to the logged actions": [1],
+        "the actor only clones the logged actions: the critic's term is missing": [0],
+    }, either("the logged actions are not mapped to the policy's units", "λ is not α / E|Q|"))

@@ -345,12 +345,12 @@ class Television(Probe):
 
 
 class Slope(Probe):
-    """One step, which pays 1 + a / 10: a critic that extrapolates is drawn to the upper bound."""
+    """One step, which pays 2 + a."""
 
     states = 1
 
     def move(self, action: Any) -> Outcome:
-        return 0, 1 + float(action[0]) / 10, True, False
+        return 0, 2 + float(action[0]), True, False
 
 
 class Drift(Probe):

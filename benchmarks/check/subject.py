@@ -31,7 +31,7 @@ BRISKER: dict[str, dict[str, Any]] = {
     "q_lambda": {"learning_rate": 5e-3}, "bonus_gamma": {"learning_rate": 5e-3},
     "norm_warmup": {"learning_rate": 1e-2, "policy_frequency": 1},
     "expectile": {"learning_rate": 5e-3, "tau": 0.2}, "q_weight": {"learning_rate": 5e-3, "tau": 0.2},
-    "ensemble_size": {"horizon": 1, "ensemble_size": 2},
+    "ensemble_size": {"horizon": 1, "ensemble_size": 2, "real_fraction": 0.5},
     "group_size": {"reward": "similarity", "pretrain_updates": 10}}
 TEAM_ENVS = f"{__package__}.team_envs"  # by name, as it needs an extra
 
@@ -77,6 +77,7 @@ class Trained:
 
 def write_demos(env: Probe, expert: Expert, file: Path) -> None:
     env.action_space.seed(0)
+    np.random.seed(0)  # some probes draw from it
     episodes = [play_episode(env, lambda obs, info: expert(env), seed, cap=50)[0] for seed in range(500)]
     np.savez(file, **as_arrays(episodes))
 

@@ -48,9 +48,9 @@ def optimal_policy(subject: Subject) -> str:
     wins = {("bb", "a"): 2, ("a", "bb"): 1, ("ccc", "bb"): 2, ("bb", "ccc"): 1, ("ccc", "a"): 4, ("a", "ccc"): 1}
     rows = [{"prompt": "?", "chosen": a, "rejected": b} for (a, b), count in wins.items() for _ in range(count)]
     agent, script = trained_on(subject, rows, 150, beta=0.5, batch_size=len(rows)), subject.module
+    first = trained_on(subject, rows, 1, batch_size=1).reference  # the same seed gives the same start
     with torch.no_grad():
         texts = script.encode_texts(agent.model, [("?", text) for text in ("a", "bb", "ccc")])
-        first = trained_on(subject, rows, 1, batch_size=1).reference
         log_ratio = (script.completion_log_probs(agent.model, texts) - script.completion_log_probs(first, texts)).sum(1)
     return compare("π / π_ref, for rewards of log 1, log 2 and log 4 and β = 1/2,",
                    (log_ratio - log_ratio[0]).exp().tolist(), (1, 4, 16), 1.0, {

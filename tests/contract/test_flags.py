@@ -88,4 +88,4 @@ def test_every_hyperparameter_changes_the_weights(script):
         script.tiny_run(**common | {name: (old / 2 or 0.5) if new is None else new}, run_dir=name)
         before, after = baselines[str(context)], weights(name)
         idle += [name] if before.shape == after.shape and (after - before).abs().max() < 1e-5 else []
-    assert not idle
+    assert idle == (["max_new_tokens"] if script.name == "dpo" else [])  # its training generates nothing

@@ -87,7 +87,7 @@ FAULTS = [
     ("ppo_rnd", "for_task + args.curiosity_coef", "for_task - args.curiosity_coef", "novelty", "wrong sign"),
     ("iql", "expectile_loss(advantage,", "expectile_loss(-advantage,", "better-actions", "follows the worse"),
     ("td3_bc", "action, batch.action, args.q_weight", "action, action, args.q_weight", "logged-actions",
-     "nobody tried"),
+     "the critic alone"),
     ("mbpo", "obs + outcome[:, :-1]", "obs + self.outcomes.mean[:-1] + self.outcomes.var[:-1].sqrt() * mean[:, :-1]",
      "learned-model", "does not sample"),
     ("alphazero", "agent.observe(history), outcome)", "agent.observe(history), -outcome)", "nim", "wrong player"),
