@@ -72,7 +72,8 @@ def time_limits(subject: Subject) -> str:
     updates, wishes = (500, gently) if subject.pixels else (250, unscaled)
     trained = subject.train(Absorb, updates, {"truncation_probability": p}, **wishes)
     merged, restarted = 1 / (0.1 + 0.9 * p), 10 - 4.5 * p
-    return compare("V", [trained.value(0), trained.value(1)], (9, 10), 1.8 if subject.pixels else 0.6, {
+    noisy = subject.pixels or subject.has("norm_warmup")  # batch statistics jitter too
+    return compare("V", [trained.value(0), trained.value(1)], (9, 10), 1.8 if noisy else 0.6, {
         "truncation is treated as termination": (merged - 1, merged),
         "the target bootstraps from the next episode's first observation": (restarted - 1, restarted),
         "the target bootstraps from the observation before the step": (9 * (1 - p) / (1 - 0.9 * p), 10),

@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from exemptions import A3C
+from exemptions import A3C, TABULAR
 from held import at_each_turn, contents
 from kit import exempt
 
@@ -41,7 +41,7 @@ def test_train_holds_after_a_resume_what_it_held_before_the_stop(script):
 
 
 @pytest.mark.slow
-@exempt(A3C)  # their one part is the optimiser, and no worker starts without it
+@exempt(A3C, TABULAR)  # no worker starts without A3C's one part, the optimiser; and a table is all agent
 def test_that_shows_the_loss_of_any_one_part(script):
     def dropping(dropped):
         return mock.patch.object(script.Run, "training", lambda run, agent, **parts: names.update(parts) or training(

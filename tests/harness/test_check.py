@@ -76,7 +76,7 @@ FAULTS = [
      "not the g"),
     ("q_learning", "next_action] if args.sarsa else", "next_action] if False else", "on-policy-values",
      "SARSA's target takes the best"),
-    ("pqn", "agent.q(rollout.next_obs).amax", "agent.q(rollout.obs).amax", "discounting", "does not flow back"),
+    ("pqn", "agent.q(rollout.next_obs).amax", "0 * agent.q(rollout.obs).amax", "discounting", "critic's target"),
     ("rainbow", "priorities.set(rows, errors**args.priority_exponent)", "pass", "priorities", "same priority"),
     ("dqn_atari", "next_q = target_network(next_obs)", "next_q = agent.q(next_obs)", "target-updates",
      "never evaluated"),

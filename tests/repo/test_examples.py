@@ -93,9 +93,9 @@ def test_the_swarm_opens_once_restarts_in_the_same_step_and_defeats_chance(monke
 
 
 @pytest.mark.filterwarnings("ignore:.*A Box observation space")  # check_env, of CartPole's unbounded speeds
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if blocks(page, "python")], ids=lambda page: page.stem)
 def test_the_manuals_python_runs(page, copies, monkeypatch):
-    """With a tenth of the steps. wandb is no requirement, so a stand-in takes its place."""
+    """With a tenth of the steps. wandb is no requirement, so a stand-in takes its place. The README only quotes."""
     def offline_only(mode, **_):
         assert mode == "offline"
         return contextlib.nullcontext()

@@ -74,6 +74,7 @@ def test_the_representatives_have_every_shared_definition_between_them():
     left = {(piece.file, piece.place): piece.name for source in support.shared.values() for piece in source.pieces}
     for script in [path for path in all_scripts() if path.stem in REPRESENTATIVES | READERS]:
         own = support.read(stamp.SUPPORT / "scripts" / script.name)
-        for piece in support.pieces_for(script.read_text().partition(stamp.LINE)[0], own):
+        pieces = support.pieces_for(script.read_text().partition(stamp.LINE)[0], own)
+        for piece in pieces + support.more_flags(pieces):
             left.pop((piece.file, piece.place), None)
     assert not left

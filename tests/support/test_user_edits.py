@@ -12,7 +12,6 @@ from kit import checkpoint, edited_copy, only, weights
 from benchmarks.report.runs import read_scalars
 from benchmarks.scripts import load_script
 
-LOG = 'run.log({"policy_loss"'
 
 
 def edited(script, old, new):
@@ -94,8 +93,8 @@ def test_a_crash_in_an_edited_network_leaves_the_folder_unlocked(script):
 @only("ppo_discrete")
 def test_dropout_acts_in_training_and_not_in_evaluation(script):
     mine, modes = edited(script, "(layer, nn.Tanh())", "(layer, nn.Tanh(), nn.Dropout(0.5))"), set()
-    act, backward = mine.Agent.act, mine.Agent.state_values
-    mine.Agent.act = lambda agent, *a, **k: modes.add(("act", agent.critic[2].training)) or act(agent, *a, **k)
+    act, backward = mine.Agent.act_on_many, mine.Agent.state_values
+    mine.Agent.act_on_many = lambda agent, *a: modes.add(("act", agent.critic[2].training)) or act(agent, *a)
     mine.Agent.state_values = lambda agent, x: modes.add(("learn", agent.critic[2].training)) or backward(agent, x)
     mine.train(mine.Args(**script.flags(eval_every=16)))
     assert modes == {("act", False), ("learn", True)}
@@ -115,7 +114,7 @@ def test_a_layer_that_the_user_froze_stays_in_eval_mode(script):
 
 @only("ppo_discrete")
 def test_the_log_takes_floats_and_numpy_values(script):
-    mine = edited(script, LOG, 'run.log({"a": 0.25, "b": np.float32(2), "c": 3, "policy_loss"')
+    mine = edited(script, "run.log(losses)", 'run.log({"a": 0.25, "b": np.float32(2), "c": 3})')
     mine.train(mine.Args(**script.flags()))
     assert [read_scalars(Path("run"))[f"losses/{name}"][1][0] for name in "abc"] == [0.25, 2, 3]
 
