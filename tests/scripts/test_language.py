@@ -95,6 +95,12 @@ def test_a_bad_reward_is_named(script, source, code, words):
 
 
 @only("grpo")
+def test_an_answer_may_be_a_number_and_not_a_gap(script):
+    assert [script.exact_match("", " 12", answer) for answer in ("12", 12, 12.0, 12.5)] == [1, 1, 1, 0]
+    assert_refused(script, "Line 2 of rows.jsonl has no text", data=write_rows([ROWS[0], ROWS[1] | {"answer": None}]))
+
+
+@only("grpo")
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])  # with rotary positions, and with learned ones and dropout
 def test_cached_and_padded_generation_has_the_log_probabilities_of_each_text_alone(script, kind):
     model, widths = script.Pretrained(tiny_model(kind)).train(), []

@@ -29,13 +29,18 @@ class Args(flags.Args):
         return find_reward(self)
 
 
+def answer_text(answer: Any) -> str:
+    """A table's 12.0 is the answer 12."""
+    return str(int(answer) if isinstance(answer, float) and answer.is_integer() else answer).strip()
+
+
 def exact_match(prompt: Any, completion: str, answer: Any, **_: Any) -> float:
-    return float(completion.strip() == str(answer).strip())
+    return float(completion.strip() == answer_text(answer))
 
 
 def similarity(prompt: Any, completion: str, answer: Any, **_: Any) -> float:
     """From 0 to 1: the share of the characters that lie in matching runs."""
-    return difflib.SequenceMatcher(None, completion.strip(), str(answer).strip(), autojunk=False).ratio()
+    return difflib.SequenceMatcher(None, completion.strip(), answer_text(answer), autojunk=False).ratio()
 
 
 def other_columns(row: Row) -> dict[str, Any]:
@@ -59,6 +64,8 @@ def find_reward(args: Args) -> Callable[..., Any]:
     function = {"exact_match": exact_match, "similarity": similarity}.get(args.reward) or import_reward(args)
     signature = inspect.signature(function)
     for row in (row for rows in args.splits for row in rows):
+        require(":" in args.reward or isinstance(row.get("answer"), str | int | float),
+                f"{row.place} has no text or number in `answer`, which --reward {args.reward} needs.")
         try:
             signature.bind(row["prompt"], "", **other_columns(row))
         except TypeError as error:
