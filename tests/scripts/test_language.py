@@ -46,7 +46,8 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(script):
 
 @only("dpo")
 @pytest.mark.parametrize(("line", "words"), [
-    (b'{"prompt": "a",}', "is not JSON"), (b'["a"]', "must be one JSON object"), (b'{"prompt": "\xe9"}', "is not UTF-8"),
+    (b'{"prompt": "a",}', "is not JSON"), (b'["a"]', "must be one JSON object"),
+    (b'{"prompt": "\xe9"}', "is not UTF-8"),
     (b'{"prompt": "a", "chosen": "b"}', "has no `rejected`"), (b'{"prompt": "\\ud83d"}', "is not UTF-8"),
     (b'{"prompt": "a", "chosen": 7, "rejected": "c"}', ": `chosen` must be text"),
     (b'{"prompt": "", "chosen": "b", "rejected": "c"}', "has an empty `prompt`"),

@@ -1,4 +1,4 @@
-"""iql and td3_bc: what they read, and that they beat both their data and its clone. And the sets that `record` mixes."""
+"""iql and td3_bc: what they read, and that they beat both their data and its clone. Also `record`'s mixed sets."""
 
 from pathlib import Path
 

@@ -13,7 +13,6 @@ from benchmarks.report.runs import read_scalars
 from benchmarks.scripts import load_script
 
 
-
 def edited(script, old, new):
     return load_script(edited_copy(script.name, old, new))
 
