@@ -26,7 +26,8 @@ def option(flag: str) -> str:
 
 def flag_effects(subject: Subject) -> str:
     def weights(**wishes: Any) -> list[torch.Tensor]:
-        watch = watched_run(subject, problems(subject)[0], Wander, learning_rate=0.02, **usual | wishes)[0]
+        watch = watched_run(subject, problems(subject)[0], Wander, learning_rate=0.02, **usual | wishes,
+                            update_epochs=3)[0]  # --target-kl can stop no update before the third
         return [history.latest for history in watch.histories.values()]
 
     usual = {flag: values[0] for flag, values in CONTRASTS.items() if subject.has(flag)}

@@ -56,7 +56,7 @@ RARER_FAULTS = [
     ("acktr", "1 - run.steps / args.total_timesteps if", "1 if", "schedules", "nothing is annealed"),
     ("a2c", "continues(args.num_envs * args.num_steps)", "continues(args.num_envs)", "update-counts", "step 144"),
     ("ppo_lstm", "] > args.target_kl", "] < args.target_kl", "update-counts", "stops early"),
-    ("sac_continuous", "args.target_entropy * actions", "args.target_entropy", "alpha-tuning", "multiply"),
+    ("sac_continuous", "args.target_entropy * actions", "args.target_entropy", "alpha-tuning", "scale it"),
     ("ddpg", "run.steps < args.learning_starts", "run.steps <= args.learning_starts", "warm-up", "too long"),
 ]
 EVERY_OTHER = "if run.steps % (2 * args.num_envs * args.num_steps)"
