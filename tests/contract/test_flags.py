@@ -20,7 +20,7 @@ TESTED_ELSEWHERE = ["async_envs", "demos", "data", "test_data", "labels", "num_l
 CHANGES = {"hidden_sizes": [8, 4], "clip_coef": 1e-4, "max_grad_norm": 1e-3, "target_kl": 1e-9, "num_steps": 4,
            "num_minibatches": 1, "train_frequency": 2, "buffer_size": 10, "cg_iterations": 1, "eigen_every": 1,
            "line_search_tries": 1, "target_network_frequency": 1000, "exploration_fraction": 0.9, "noise_clip": 0.01,
-           "start_e": 0.0, "end_e": 0.9, "learning_starts": 32, "target_entropy": 5.0, "ent_coef": 0.5,
+           "start_e": 0.0, "end_e": 0.9, "learning_starts": 32, "target_entropy": 5.0, "ent_coef": 0.5, "validate_every": 0,
            "vf_coef": 0.0, "huber_delta": 0.01, "tau": 0.9, "icm_learning_rate": 0.3, "moves": "simple",
            "label_order": "rare", "reward": "ndcg", "reward_clip": 0.1, "epsilon": 1.0, "overshoot_coef": 0.0,
            "output_penalty": 10.0, "min_nodes": 2, "validation_fraction": 0.3, "test_fraction": 0.01, "cost": 0.2,
