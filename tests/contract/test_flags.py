@@ -20,12 +20,13 @@ TESTED_ELSEWHERE = ["async_envs", "demos", "data", "test_data", "labels", "num_l
 CHANGES = {"hidden_sizes": [8, 4], "clip_coef": 1e-4, "max_grad_norm": 1e-3, "target_kl": 1e-9, "num_steps": 4,
            "num_minibatches": 1, "train_frequency": 2, "buffer_size": 10, "cg_iterations": 1, "eigen_every": 1,
            "line_search_tries": 1, "target_network_frequency": 1000, "exploration_fraction": 0.9, "noise_clip": 0.01,
-           "start_e": 0.0, "end_e": 0.9, "learning_starts": 32, "target_entropy": 5.0, "ent_coef": 0.5, "validate_every": 0,
+           "start_e": 0.0, "end_e": 0.9, "learning_starts": 32, "target_entropy": 5.0, "ent_coef": 0.5,
            "vf_coef": 0.0, "huber_delta": 0.01, "tau": 0.9, "icm_learning_rate": 0.3, "moves": "simple",
            "label_order": "rare", "reward": "ndcg", "reward_clip": 0.1, "epsilon": 1.0, "overshoot_coef": 0.0,
            "output_penalty": 10.0, "min_nodes": 2, "validation_fraction": 0.3, "test_fraction": 0.01, "cost": 0.2,
            "end_noise": 1.0, "max_rings": 0, "frame_skip": 1, "norm_warmup": 0, "embedding_size": 12,
-           "max_new_tokens": 1, "sampled_moves": 0, "model_updates": 2.0, "real_fraction": 0.5, "entropy_share": 1.0}
+           "max_new_tokens": 1, "sampled_moves": 0, "model_updates": 2.0, "real_fraction": 0.5, "entropy_share": 1.0,
+           "validate_every": 0}
 EPSILON = ["start_e", "exploration_fraction"]  # noisy weights take their place
 # Settings under which a flag has something to act on.
 CONTEXTS = {"start_e": {"exploration_fraction": 1.0}, "line_search_tries": {"max_kl": 20.0, "damping": 1e-4},
