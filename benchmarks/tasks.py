@@ -76,7 +76,7 @@ class Task:
     def meets_mark(self, finals: list[float]) -> bool:
         if self.reaching:
             return self.reaching[0] <= sum(final >= self.mark for final in finals) <= self.reaching[1]
-        return bool(np.median(finals) >= self.mark)
+        return not self.mark or bool(np.median(finals) >= self.mark)
 
     @property
     def settings(self) -> dict[str, Any]:

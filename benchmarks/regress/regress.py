@@ -115,6 +115,6 @@ def record_cases(cases: list[Case], runner: Runner) -> list[str]:
         record(task, jobs, at_commit)
         finals = task.recorded_finals()
         failed += [] if task.meets_mark(finals) else [task.name]
-        print(f"Recorded {task.name}: {', '.join(map(figure, finals))}; the mark of {task.mark:g} is "
-              f"{'met' if task.meets_mark(finals) else 'MISSED'}")
+        outcome = f"; the mark of {task.mark:g} is {'met' if task.meets_mark(finals) else 'MISSED'}"
+        print(f"Recorded {task.name}: {', '.join(map(figure, finals))}{outcome if task.mark else ''}")
     return failed

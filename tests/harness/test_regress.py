@@ -35,6 +35,7 @@ def test_marks():
     assert task.meets_mark([0, 5, 9]) and not task.meets_mark([0, 4, 99])
     control = dataclasses.replace(task, reaching=[0, 1])
     assert control.meets_mark([0, 0, 5]) and not control.meets_mark([0, 0, 0, 5, 5])
+    assert dataclasses.replace(task, mark=0).meets_mark([-1, -1, -1])
 
 
 def test_floors_by_hand():
