@@ -25,8 +25,7 @@ CHANGES = {"hidden_sizes": [8, 4], "clip_coef": 1e-4, "max_grad_norm": 1e-3, "ta
            "label_order": "rare", "reward": "ndcg", "reward_clip": 0.1, "epsilon": 1.0, "overshoot_coef": 0.0,
            "output_penalty": 10.0, "min_nodes": 2, "validation_fraction": 0.3, "test_fraction": 0.01, "cost": 0.2,
            "end_noise": 1.0, "max_rings": 0, "frame_skip": 1, "norm_warmup": 0, "embedding_size": 12,
-           "max_new_tokens": 1, "sampled_moves": 0, "model_updates": 2.0, "real_fraction": 0.5, "entropy_share": 1.0,
-           "validate_every": 0}
+           "max_new_tokens": 1, "sampled_moves": 0, "model_updates": 2.0, "real_fraction": 0.5, "entropy_share": 1.0}
 EPSILON = ["start_e", "exploration_fraction"]  # noisy weights take their place
 # Settings under which a flag has something to act on.
 CONTEXTS = {"start_e": {"exploration_fraction": 1.0}, "line_search_tries": {"max_kl": 20.0, "damping": 1e-4},
@@ -86,6 +85,7 @@ def test_every_hyperparameter_changes_the_weights(script):
         old = (script.defaults | script.flags(**common))[name]
         new = CHANGES.get(name, not old if type(old) is bool else old + 1 if type(old) is int else None)
         new = "exact_match" if old == "similarity" else new
+        new = 0 if name == "validate_every" and script.name.endswith("portfolio") else new  # only they can do without
         script.tiny_run(**common | {name: (old / 2 or 0.5) if new is None else new}, run_dir=name)
         before, after = baselines[str(context)], weights(name)
         idle += [name] if before.shape == after.shape and (after - before).abs().max() < 1e-5 else []
