@@ -492,13 +492,15 @@ def plain(value: Any, name: str, as_json: bool = False) -> Any:
 LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "stop_return": math.inf}
 FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
               "eval_envs", "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data",
-              "compile")  # may change on --resume
+              "compile", "bfloat16")  # may change on --resume
 
 
 @dataclass(kw_only=True)
 class Args(Hyperparameters):
     compile: bool = False
     """Run each update as one compiled graph. It needs a C++ compiler, and about half a minute the first time."""
+    bfloat16: bool = False
+    """With --compile, make convolutions and wide matrix products in 16 bits. It pays on a processor that has them."""
     assets: Sequence[str] = ()
     """The columns or tickers of --data to trade. By default, those that behave like prices; "*" takes every column."""
     seed: NonNegativeInt = 1
@@ -1203,7 +1205,9 @@ def compilable(run: Any, *optimizers: torch.optim.Optimizer) -> Callable[[Update
     compiler = os.environ.get("CXX") or {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
     require(not run.args.compile or shutil.which(compiler),
             f"--compile needs a C++ compiler, and there is no {compiler}. Install one, or give --no-compile.")
-    return lambda update: CompiledUpdate(update, optimizers) if run.args.compile else with_advice(update, run)
+    require(run.args.compile or not run.args.bfloat16, "--bfloat16 needs --compile. Give both, or --no-bfloat16.")
+    return lambda update: (CompiledUpdate(update, optimizers, run.args.bfloat16) if run.args.compile
+                           else with_advice(update, run))
 
 
 def with_advice(update: Update, run: Any) -> Update:
@@ -1241,6 +1245,26 @@ def traceable_adam_step(optimizer: torch.optim.Optimizer, rates: Tensor) -> None
             weight.sub_(rate * mean / (square.sqrt() + group["eps"]))
 
 
+def in_bfloat16(product: Any, *inputs: Any) -> Any:
+    """Narrow products, such as the one that gives a value, gain nothing and need their digits."""
+    *_, left, right = (x for x in inputs if torch.is_tensor(x))
+    is_narrow = "mm" in product.__name__ and (min(*left.shape[-2:], right.shape[-1]) < 64
+                                              or left.numel() * right.shape[-1] < 2**22)
+    if is_narrow or left.dtype != torch.float32:
+        return NotImplemented
+    result = product(*(x.bfloat16() if torch.is_tensor(x) else x for x in inputs))
+    return result.float() if torch.is_tensor(result) else tuple(x if x is None else x.float() for x in result)
+
+
+def rewritings(bfloat16: bool) -> dict[Any, Callable]:
+    """Forms of some operations from which the compiler makes quicker code."""
+    aten = torch.ops.aten
+    products = (aten.mm, aten.addmm, aten.bmm, aten.baddbmm, aten.convolution, aten.convolution_backward)
+    return {aten.tanh.default: lambda x: 2 * (2 * x).sigmoid() - 1,
+            aten._foreach_norm.Scalar: lambda parts, order=2: [torch.linalg.vector_norm(x, order) for x in parts],
+            **{op.default: functools.partial(in_bfloat16, op.default) for op in products if bfloat16}}
+
+
 class CompiledUpdate:
     """Records all that one update does to tensors, from the loss to Adam's step, and replays it as one graph.
 
@@ -1248,11 +1272,11 @@ class CompiledUpdate:
     among graphs. Whatever else the update reads in Python is frozen, so it is recorded twice more to see any change.
     """
 
-    def __init__(self, update: Update, optimizers: tuple[torch.optim.Optimizer, ...]) -> None:
+    def __init__(self, update: Update, optimizers: tuple[torch.optim.Optimizer, ...], bfloat16: bool = False) -> None:
         require(all(type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and not optimizer.defaults["amsgrad"]
                     and not optimizer.defaults["maximize"] for optimizer in optimizers), "--compile needs plain Adam.")
         self.update, self.optimizers, self.is_replayable = update, optimizers, True
-        self.calls, self.graphs = Counter[tuple](), dict[tuple, Any]()
+        self.calls, self.graphs, self.rewritings = Counter[tuple](), dict[tuple, Any](), rewritings(bfloat16)
 
     def __call__(self, *inputs: Any) -> dict[str, Tensor]:
         given = [torch.tensor(x) if isinstance(x, float) else x for x in inputs]
@@ -1293,7 +1317,8 @@ class CompiledUpdate:
 
         losses: dict[str, Tensor] = {}
         try:
-            graph = make_fx(of_tensors)(*(x.clone() for x in tensors))  # or one tensor given twice would stay one
+            copies = [x.clone() for x in tensors]  # or one tensor given twice would stay one
+            graph = make_fx(of_tensors, self.rewritings)(*copies)
         except RuntimeError as error:
             raise UsageError("--compile cannot follow an update that turns a tensor into a Python value, as `item` and "
                              f"`if` do. Go on with --no-compile. {str(error)[:100]}") from error

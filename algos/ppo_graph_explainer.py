@@ -518,7 +518,7 @@ def plain(value: Any, name: str, as_json: bool = False) -> Any:
 LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "stop_return": math.inf}
 FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
               "eval_envs", "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data",
-              "compile")  # may change on --resume
+              "compile", "bfloat16")  # may change on --resume
 
 
 @dataclass(kw_only=True)
