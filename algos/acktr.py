@@ -1259,8 +1259,11 @@ class Normalizer(nn.Module):
         self.var.copy_(self.var.lerp(x.var(dim=0, correction=0), share) + share * (1 - share) * shift.square())
 
     def forward(self, x: Tensor) -> Tensor:
+        may_read = torch.is_inference_mode_enabled() and x.is_cpu  # a GPU or a compiled update cannot stop for `count`
+        if may_read and not self.count:
+            return x.clone()
         standardized = ((x - self.mean) / (self.var + 1e-8).sqrt()).clamp(-10, 10)
-        return torch.where(self.count > 0, standardized, x)
+        return standardized if may_read else torch.where(self.count > 0, standardized, x)
 
 
 class RewardScaler(nn.Module):

@@ -1337,8 +1337,10 @@ def traceable_adam_step(optimizer: torch.optim.Optimizer, rates: Tensor) -> None
             elif decay:
                 gradient = gradient + decay * weight
             step = state["step"].add_(1)
-            mean = state["exp_avg"].lerp_(gradient, 1 - beta1) / (1 - beta1**step)
-            square = state["exp_avg_sq"].lerp_(gradient.square(), 1 - beta2) / (1 - beta2**step)
+            # β^step. The compiler would work out a power anew for each element, and `exp` only once.
+            power1, power2 = ((step * math.log(beta or 1e-30)).exp() for beta in (beta1, beta2))
+            mean = state["exp_avg"].lerp_(gradient, 1 - beta1) * (1 / (1 - power1))
+            square = state["exp_avg_sq"].lerp_(gradient.square(), 1 - beta2) * (1 / (1 - power2))
             weight.sub_(rate * mean / (square.sqrt() + group["eps"]))
 
 
@@ -1369,7 +1371,7 @@ class CompiledUpdate:
     among graphs. Whatever else the update reads in Python is frozen, so it is recorded twice more to see any change.
     """
 
-    def __init__(self, update: Update, optimizers: tuple[torch.optim.Optimizer, ...], bfloat16: bool = False) -> None:
+    def __init__(self, update: Update, optimizers: tuple[torch.optim.Optimizer, ...], bfloat16: bool) -> None:
         require(all(type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and not optimizer.defaults["amsgrad"]
                     and not optimizer.defaults["maximize"] for optimizer in optimizers), "--compile needs plain Adam.")
         self.update, self.optimizers, self.is_replayable = update, optimizers, True
@@ -1426,7 +1428,8 @@ class CompiledUpdate:
         if kind not in self.graphs:
             tqdm.write("Compiling the update. A later run with the same sizes finds it in PyTorch's cache.")
             options: Any = {"triton.cudagraphs" if tensors[0].is_cuda else "cpp_wrapper": True, "fallback_random": True}
-            self.graphs[kind] = graph, torch.compile(graph, fullgraph=True, dynamic=False, options=options), [*losses]
+            # Not `fullgraph`, under which the handler of a signal that comes in mid-call is an error.
+            self.graphs[kind] = graph, torch.compile(graph.forward, dynamic=False, options=options), [*losses]
         elif not same_graph(graph, self.graphs[kind][0]):
             self.is_replayable = False
             warnings.warn("The update reads a Python value that has changed since it was compiled, so it goes on "

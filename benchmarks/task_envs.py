@@ -1,5 +1,6 @@
 """Environments that the benchmark tasks need and no library registers."""
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -18,3 +19,8 @@ class PendulumNoVelocity(PendulumEnv):
 
     def _get_obs(self) -> np.ndarray:
         return super()._get_obs()[:2]
+
+
+def minatar_breakout(**options: Any) -> Any:
+    """Breakout on a 10 × 10 grid, with all six actions and sticky ones. MinAtar is under the GPL, and optional."""
+    return importlib.import_module("minatar.gym").BaseEnv("breakout", **options)

@@ -29,4 +29,4 @@ READERS = {"actor_critic_multilabel", "alphazero", "grpo", "iql", "ppo_graph_exp
 # Each group with the flag, or the module's attribute, that its members have and no other script has.
 MARKS = {"buffer_size": REPLAYING | {"alphazero"}, "clipped_surrogate_loss": CLIPPED, "gae_lambda": GAE,
          "num_minibatches": MINIBATCHED | {"grpo"}, "async_envs": ASYNC_ENVS, "compile": COMPILING,
-         "scale_to_bounds": BOUNDED}
+         "bfloat16": COMPILING, "scale_to_bounds": BOUNDED}

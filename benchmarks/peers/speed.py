@@ -28,7 +28,7 @@ class Work:
                 "--eval-every", str(self.steps // 5), "--eval-episodes", "1", "--seed", str(seed)]
 
 
-COMPILED = "compiled"
+COMPILED, BFLOAT16 = "compiled", "bfloat16"
 RAW = "--no-norm-obs --no-norm-reward"
 PPO = "4 × 128 steps, 4 epochs of 4 minibatches, 64 × 64"
 PPO_FLAGS = ("--num-envs 4 --num-steps 128 --update-epochs 4 --num-minibatches 4 --learning-rate 2.5e-4 --no-anneal-lr "
@@ -68,6 +68,8 @@ def run_equal_work(script: Path, name: str, seeds: range) -> dict[str, Any]:
     for seed in seeds:
         ours, config = our_trial(script, work.words(seed))
         trials = {OURS: ours} | ({COMPILED: our_trial(script, [*work.words(seed), "--compile"])[0]} if compiles else {})
+        if compiles and work.summary == REPLAY:  # the others have no wide products
+            trials[BFLOAT16] = our_trial(script, [*work.words(seed), "--compile", "--bfloat16"])[0]
         trials |= {peer: peer_trial(package, config) for peer, package in peers_with(algorithm).items()}
         if name == "sac_continuous-small" and (python := os.environ.get("RLTOOLS_PYTHON")):
             trials["rl-tools"] = rl_tools_trial(python, config)
@@ -87,7 +89,7 @@ def work_table(matches: dict[str, dict[str, Any]]) -> str:
     """The medians over the turns, and the ratios of those medians."""
     def row(name: str, match: dict[str, Any]) -> dict[str, Any]:
         medians = {side: statistics.median(speeds(match, side)) for side in match["sides"]}
-        ours = [medians[side] for side in (OURS, COMPILED) if side in medians]
+        ours = [medians[side] for side in (OURS, COMPILED, BFLOAT16) if side in medians]
         return ({"Script": f"`{name.partition('-')[0]}`", "Work": f"{match['env_id']}: {match['settings']}"}
                 | {side: f"{medians[side]:,.0f}" if side in medians else "-" for side in sides}
                 | {f"Times {peer}": " / ".join(f"**{speed / medians[peer]:.2f}**" for speed in ours)
@@ -95,7 +97,7 @@ def work_table(matches: dict[str, dict[str, Any]]) -> str:
                 | {"Peak MiB": " / ".join(f"{statistics.median(turn['peak_mib'] for turn in turns):,.0f}"
                                           for side, turns in match["sides"].items() if side != "rl-tools")})
 
-    sides = [side for side in (OURS, COMPILED, "SB3", "SBX", "rl-tools")
+    sides = [side for side in (OURS, COMPILED, BFLOAT16, "SB3", "SBX", "rl-tools")
              if any(side in match["sides"] for match in matches.values())]
     return markdown_table([row(name, match) for name, match in matches.items()])
 

@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FormatStrFormatter
 
-from ..peers.speed import COMPILED, speeds
+from ..peers.speed import BFLOAT16, COMPILED, speeds
 from ..peers.time_to_solve import median_seconds
 from ..peers.trials import OURS
 from ..report.plots import COLORS, literal
 
-SIDE_COLORS = {OURS: COLORS[0], COMPILED: COLORS[3], "rl-tools": COLORS[4],
+SIDE_COLORS = {OURS: COLORS[0], COMPILED: COLORS[3], BFLOAT16: COLORS[5], "rl-tools": COLORS[4],
                "SB3": COLORS[1], "SBX": COLORS[2], "SB3, Zoo": COLORS[1], "SBX, Zoo": COLORS[2],
                "SB3, ours": COLORS[4], "SBX, ours": COLORS[3]}
 

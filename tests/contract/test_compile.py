@@ -1,7 +1,9 @@
 """--compile. Most tests replay the recorded graph as it is, which needs no compiler; the slow ones compile it."""
 
 import itertools
+import os
 import shutil
+import signal
 import types
 
 import pytest
@@ -99,3 +101,58 @@ def test_only_a_long_eager_run_hears_of_the_flag_and_only_once(script, monkeypat
     for run.steps in range(1, 80):
         update()
     assert capsys.readouterr().out.count("--compile") == mentions
+
+
+@only("dqn")
+def test_bfloat16_needs_the_compiler(script):
+    assert_refused(script, "--bfloat16 needs --compile", bfloat16=True)
+
+
+@only("dqn")
+@pytest.mark.parametrize(("columns", "bfloat16", "expected"),
+                         [(256, True, 256), (256, False, 256.25), (8, True, 256.25)])
+def test_bfloat16_rounds_only_wide_products(script, replays, columns, bfloat16, expected):
+    """1 + 2⁻¹⁰ is 1 in eight bits of precision."""
+    run = types.SimpleNamespace(args=script.Args(compile=True, bfloat16=bfloat16))
+    update = script.compilable(run)(lambda x, weight: {"loss": (x @ weight)[0, 0]})
+    *_, last = (update(torch.full((256, 256), 1 + 2**-10), torch.ones(256, columns))["loss"] for _ in range(3))
+    assert (last.item(), last.dtype, replays) == (expected, torch.float32, [1])
+
+
+@only("dqn")
+def test_a_convolution_in_bfloat16_learns_as_in_float32(script, replays):
+    def learned(**flags):
+        torch.manual_seed(0)
+        net = torch.nn.Conv2d(2, 3, 2)
+        optimizer = torch.optim.Adam(net.parameters(), 0.01, betas=(0.0, 0.9))
+
+        def update(x):
+            optimizer.zero_grad()
+            (net(x) - 5).square().mean().backward()
+            optimizer.step()
+            return {}
+
+        update = script.compilable(types.SimpleNamespace(args=script.Args(**flags), steps=0), optimizer)(update)
+        for x in torch.rand(10, 4, 2, 5, 5):
+            update(x)
+        return net.weight.detach()
+
+    assert 1e-6 < (learned(compile=True, bfloat16=True) - learned()).abs().max() < 1e-3  # each weight moves by 0.1
+
+
+@pytest.mark.slow
+@only("dqn")
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="no timer signals")
+def test_a_signal_may_come_in_the_middle_of_a_compiled_update(script):
+    update = script.compilable(types.SimpleNamespace(args=script.Args(compile=True)))(lambda x: {"loss": x.sum()})
+    for _ in range(80):
+        update(torch.ones(3))
+    handled = []
+    former = signal.signal(signal.SIGPROF, lambda *_: handled.append(os.times()))
+    signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
+    try:
+        while len(handled) < 200:
+            assert update(torch.ones(3))["loss"] == 3
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, former)
