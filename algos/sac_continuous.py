@@ -1415,7 +1415,7 @@ class CompiledUpdate:
         if kind not in self.graphs:
             tqdm.write("Compiling the update. A later run with the same sizes finds it in PyTorch's cache.")
             options: Any = {"triton.cudagraphs" if tensors[0].is_cuda else "cpp_wrapper": True, "fallback_random": True}
-            # Not `fullgraph`, under which the handler of a signal that comes in mid-call is an error.
+            # Not `fullgraph`, under which the handler of a signal that comes in mid-call can be an error.
             self.graphs[kind] = graph, torch.compile(graph.forward, dynamic=False, options=options), [*losses]
         elif not same_graph(graph, self.graphs[kind][0]):
             self.is_replayable = False

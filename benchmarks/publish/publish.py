@@ -23,7 +23,8 @@ from .course_figures import plot_course
 DOCS = HERE.parent / "docs"
 PAGES = (DOCS / "results.md", DOCS / "performance.md", DOCS / "defaults.md", DOCS / "harness.md")
 HARDER = ("ppo_discrete-lunarlander", "ppo_continuous-halfcheetah", "ppo_continuous-hopper", "ppo_continuous-walker",
-          "ppo_continuous-reacher", "trpo-hopper", "td3-halfcheetah", "sac_continuous-halfcheetah")
+          "ppo_continuous-reacher", "trpo-hopper", "td3-halfcheetah", "sac_continuous-halfcheetah",
+          "sac_continuous-walker", "crossq-halfcheetah", "crossq-walker")
 OVERVIEW = (("vpg-cartpole", "a2c-defaults", "trpo-cartpole", "ppo_discrete-defaults"),
             ("ddpg-pendulum", "naf-pendulum", "td3-defaults", "sac_continuous-defaults"))
 STEP_NAMES = {"bc": "Examples", "actor_critic_multilabel": "Examples", "iql": "Logged steps", "td3_bc": "Logged steps",

@@ -1,7 +1,6 @@
 """--compile. Most tests replay the recorded graph as it is, which needs no compiler; the slow ones compile it."""
 
 import itertools
-import os
 import shutil
 import signal
 import types
@@ -148,7 +147,7 @@ def test_a_signal_may_come_in_the_middle_of_a_compiled_update(script):
     for _ in range(80):
         update(torch.ones(3))
     handled = []
-    former = signal.signal(signal.SIGPROF, lambda *_: handled.append(os.times()))
+    former = signal.signal(signal.SIGPROF, lambda *given: handled.append(next(x for x in given)))
     signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
     try:
         while len(handled) < 200:

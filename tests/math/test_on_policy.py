@@ -99,11 +99,13 @@ def test_normalizer_has_the_moments_of_all_its_batches(seed, sizes):
     assert normalizer.var.tolist() == pytest.approx(data.double().numpy().var(axis=0), rel=1e-3, abs=1e-3)
 
 
-def test_normalizer_standardizes_and_clips():
+@pytest.mark.parametrize("is_acting", [False, True])
+def test_normalizer_standardizes_and_clips(is_acting):
     normalizer = ppo_continuous.Normalizer(1)
-    assert normalizer(column(1000)) == 1000
-    normalizer.update(column(998, 1002))
-    assert_close(normalizer(column(1004, 0)), column(2, -10))
+    with torch.inference_mode(is_acting):
+        assert normalizer(column(1000)) == 1000
+        normalizer.update(column(998, 1002))
+        assert_close(normalizer(column(1004, 0)), column(2, -10))
 
 
 @pytest.mark.parametrize(("length", "scaled"), [(3, 1 / np.std([1, 1.9, 2.71])), (1, 10)])
