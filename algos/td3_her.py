@@ -331,6 +331,8 @@ def train(args: "Args", env: Callable | None = None, callback: Callable | None =
                         action = agent.explore(agent.normalizer(envs.obs), noise)
                     step = envs.step(action)
                     track_scales(agent, args, step)
+                    if goals and args.norm_obs:  # goals in hindsight vary even where the real ones never do
+                        agent.normalizer.update(with_goal(step.obs, step.next_obs[:, goals.achieved], goals.desired))
                     buffer.add(step)
 
             # 2. Make the updates that are due, with goals in hindsight.

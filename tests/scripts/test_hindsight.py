@@ -55,3 +55,14 @@ def test_no_goal_comes_from_another_episode_across_a_resume_or_around_the_ring(s
     left = checkpoint()["buffer"]["steps_left"].tolist()
     # Each of two environments took 32 steps, the last two of a new episode, and then 8 more.
     assert [left[step % 47] for step in range(50, 80, 2)] == [4, 3, 2, 1, 0, 1, 0, 4, 3, 2, 1, 0, 2, 1, 0]
+
+
+def test_goals_in_hindsight_stay_apart_where_the_real_goal_never_moves(script):
+    class OneGoal(script.SparseReach):
+        def observe(self):
+            return super().observe() | {"desired_goal": np.zeros(3, np.float32)}
+
+    script.train(script.Args(total_timesteps=40, learning_starts=32, eval_episodes=0, run_dir="run"), env=OneGoal)
+    agent, place = script.load_agent("run"), script.Goals(OneGoal()).desired
+    near, far = agent.normalizer(torch.tensor([[0.2], [0.4]]).expand(2, 9))[:, place]
+    assert (far - near > 0.2).all()  # within ±1, no standard deviation is above 1
