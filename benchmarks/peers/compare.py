@@ -91,7 +91,7 @@ def report(results: dict[str, dict[str, Any]]) -> str:
     if waits := results.get("wait"):
         sections += ["Median seconds to solve, for the whole process.", time_table(waits, "process_seconds")]
     if matches := results.get("work"):
-        sections += ["Equal work, in steps per second. A pair of ratios is eager / compiled.", work_table(matches)]
+        sections += ["Equal work, in steps per second. Ratios follow the order of our columns.", work_table(matches)]
     if checks := results.get("threads"):
         sections += ["Steps per second of each run.", thread_table(checks)]
     return "\n\n".join(sections)

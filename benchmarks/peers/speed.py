@@ -61,6 +61,11 @@ WORK = {  # a name is the script's, and may go on after a dash
 THREAD_CHECKS = ("ppo_discrete", "sac_continuous")  # a small network and a large one
 
 
+def has_bfloat16() -> bool:
+    info = Path("/proc/cpuinfo")
+    return info.exists() and "bf16" in info.read_text(encoding="utf-8")
+
+
 def run_equal_work(script: Path, name: str, seeds: range) -> dict[str, Any]:
     work, algorithm = WORK[name], ALGORITHMS[name.partition("-")[0]]
     compiles = "compile" in default_flags(load_script(script))
@@ -68,7 +73,7 @@ def run_equal_work(script: Path, name: str, seeds: range) -> dict[str, Any]:
     for seed in seeds:
         ours, config = our_trial(script, work.words(seed))
         trials = {OURS: ours} | ({COMPILED: our_trial(script, [*work.words(seed), "--compile"])[0]} if compiles else {})
-        if compiles and work.summary == REPLAY:  # the others have no wide products
+        if compiles and work.summary == REPLAY and has_bfloat16():  # the others have no wide products
             trials[BFLOAT16] = our_trial(script, [*work.words(seed), "--compile", "--bfloat16"])[0]
         trials |= {peer: peer_trial(package, config) for peer, package in peers_with(algorithm).items()}
         if name == "sac_continuous-small" and (python := os.environ.get("RLTOOLS_PYTHON")):
