@@ -21,7 +21,7 @@ Repeat:
 Beyond the paper: TD3 replaces DDPG, with the departures of td3.py. Goals are swapped when a step is drawn, not when it
 is stored. Targets are not clipped, actions are not penalised, and none are random after the warm-up.
 
-    python td3_her.py --env-id highway_env:parking-v0 --total-timesteps 1e5 --run-dir runs/parking
+    python td3_her.py --env-id highway_env:parking-v0 --gamma 0.92 --total-timesteps 1e5 --run-dir runs/parking
     python td3_her.py --play runs/parking --video parking.gif
 """
 
