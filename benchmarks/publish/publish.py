@@ -49,7 +49,7 @@ def score_row(task: Task, sources: list[str]) -> dict[str, object]:
     first = statistics.median(min(steps[returns >= task.mark], default=float("inf"))
                               for steps, returns in task.recorded_curves())
     return {"Task": "", "Environment": env_name(task)} | score_cells(task) | {
-        "First at mark": f"{first / 1000:.{0 if first >= 2000 else 2}f}k" if first < float("inf") else "-",
+        "First at mark": f"{first / 1000:.{0 if first >= 2000 else 2}f}k" if task.mark and first < np.inf else "-",
         "Random": figure(random["return"]) if (random := task.recorded().get("random")) else "-",
         "Published": f"{task.published} ({sources.index(task.source) + 1})" if task.published else "-"}
 
