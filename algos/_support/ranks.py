@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import copy
+import importlib
 import io
 import os
 import random
@@ -36,6 +37,8 @@ def join_ranks(args: Args) -> None:
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized():
         threading.Thread(target=end_with_launcher, args=(os.getppid(),), daemon=True).start()
         on_gpu = args.device.startswith("cuda") or (args.device == "auto" and torch.cuda.is_available())
+        # Adam would import this later, and it would then keep the group, whose live threads can abort Python's exit.
+        importlib.import_module("torch.distributed.nn")
         distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu and distributed.is_nccl_available() else "gloo")
         atexit.register(distributed.destroy_process_group)
 

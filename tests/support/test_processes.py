@@ -142,11 +142,13 @@ def test_action_repeat_sums_rewards_and_stops_with_the_episode(script):
 
 
 RANK_PROGRAM = """
-import sys, torch, ppo_distributed as ppo
+import atexit, sys, torch, weakref, ppo_distributed as ppo
 
+atexit.register(lambda: print(f"The group outlives the program: {group() is not None}"))
 train_state, rank = {}, int(ppo.os.environ["RANK"])
 ppo.Rank.log = lambda self, losses, log=ppo.Rank.log: train_state.update(self.agent.state_dict()) or log(self, losses)
 ppo.main()
+group = weakref.ref(torch.distributed.group.WORLD)
 
 torch.manual_seed(0)
 net, x = torch.nn.Linear(3, 2), torch.randn(8, 3)
@@ -164,6 +166,7 @@ torch.save(seen, f"{rank}.pt")
 def test_two_ranks_act_as_one_and_resume_as_another_number(script):
     Path("ranks.py").write_text(f"import sys; sys.path.append({str(script.path.parent)!r})\n{RANK_PROGRAM}")
     output = finish(torchrun("ranks.py", *script.words(options={"log": "log.txt"}, total_timesteps=128)))
+    assert output.count("The group outlives the program: False") == 2  # or its threads may abort the exit
     first, second = checkpoint("0.pt"), checkpoint("1.pt")
     torch.manual_seed(0)
     net, x = torch.nn.Linear(3, 2), torch.randn(8, 3)
