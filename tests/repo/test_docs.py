@@ -27,7 +27,7 @@ def blocks(page, language):
 
 
 def flags_in(text):
-    return set(re.findall(r"(?<![\w!-])--[a-z][a-z-]+", text))
+    return set(re.findall(r"(?<![\w!-])--[a-z][a-z0-9-]+", text))
 
 
 @each_page
