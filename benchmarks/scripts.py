@@ -1,7 +1,7 @@
 """Finding, loading and copying scripts."""
 
 import ast
-import dataclasses
+import importlib.util
 import sys
 import uuid
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 from .errors import HarnessError
 
 ALGOS = Path(__file__).resolve().parent.parent / "algos"
+LINE = "The algorithm ends here"  # in a comment, once in each script
 
 
 def all_scripts() -> list[Path]:
@@ -28,11 +29,27 @@ def find_script(name: str) -> Path:
                        f"Give the path of a .py file, or one of: {', '.join(ours)}.")
 
 
+def expose_extras() -> None:
+    """Lets a script anywhere import plainrl_extras, which in a checkout lies beside the built-in scripts.
+
+    It goes last on the path, which multiprocessing hands on to child processes.
+    """
+    if str(ALGOS) not in sys.path and importlib.util.find_spec("plainrl_extras") is None:
+        sys.path.append(str(ALGOS))
+
+
+def above_the_line(source: str) -> str:
+    """The text before the comment that holds LINE, or all of it if a copy has none."""
+    above, found, _ = source.partition(LINE)
+    return above[:above.rfind("\n") + 1] if found else source
+
+
 def load_script(path: Path) -> ModuleType:
     """Runs the file as it is now. Importing could use stale bytecode after a quick edit."""
     module = ModuleType(f"{path.stem}_{uuid.uuid4().hex[:8]}")
     module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # dataclasses look their module up there
+    sys.modules[module.__name__] = module  # pydantic and pickle look a class's module up there
+    expose_extras()
     if path.parent != ALGOS and str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # a copy may import its neighbours
     try:
@@ -47,9 +64,9 @@ def load_script(path: Path) -> ModuleType:
 
 def default_flags(module: ModuleType) -> dict[str, Any]:
     try:
-        return dataclasses.asdict(module.Args())
-    except TypeError as error:
-        raise HarnessError(f"Args in {module.__file__} must be a dataclass with defaults: {error}") from error
+        return module.Args().model_dump()
+    except (AttributeError, TypeError, ValueError) as error:
+        raise HarnessError(f"Args in {module.__file__} must be a pydantic model with defaults: {error}") from error
 
 
 def algorithm_of(path: Path) -> str:
@@ -58,9 +75,9 @@ def algorithm_of(path: Path) -> str:
 
 
 def summary(path: Path) -> str:
-    """The first line of the flags' docstring, which says what the script suits. An older script has only Args."""
+    """The first line of the flags' docstring, which says what the script suits."""
     classes = {node.name: node for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.ClassDef)}
-    return (ast.get_docstring(classes.get("Hyperparameters") or classes["Args"]) or "").partition("\n")[0]
+    return (ast.get_docstring(classes["Hyperparameters"]) or "").partition("\n")[0]
 
 
 def copy_script(path: Path, folder: Path, text: str | None = None) -> Path:

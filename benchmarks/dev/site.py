@@ -10,8 +10,7 @@ from pathlib import Path
 
 from latex2mathml.converter import convert
 
-from ..scripts import ALGOS
-from .stamp import LINE
+from ..scripts import ALGOS, above_the_line
 
 ROOT = ALGOS.parent
 OUTSIDE_DOCS = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md"}
@@ -34,7 +33,7 @@ def place_in_site(path: str) -> str:
 
 def algorithm(script: str) -> str:
     """From its docstring to the line."""
-    above = read(f"algos/{script}.py").partition(LINE)[0]
+    above = above_the_line(read(f"algos/{script}.py"))
     return above[above.index('"""'):].rstrip() + "\n"
 
 
