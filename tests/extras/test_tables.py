@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from algos.plainrl_extras.prices import read_prices
+
 DATES = [datetime.date(2020, 1, 2), datetime.date(2020, 1, 13), datetime.date(2020, 2, 3)]
 CLOSES = [[1234.5, 0.25], [1300.0, 1.125], [999.75, 2.0]]
 CLEAN = "Date,A,B\n2020-01-02,1234.5,0.25\n2020-01-13,1300,1.125\n2020-02-03,999.75,2\n"
@@ -17,13 +19,9 @@ def dated(spelling, text=CLEAN):
     return re.sub(r"2020-\d\d-\d\d", lambda found: datetime.date.fromisoformat(found[0]).strftime(spelling), text)
 
 
-@pytest.fixture
-def read(copies):
-    def read(content):
-        Path("p.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return copies("ppo_portfolio").read_prices(Path("p.csv"))
-
-    return read
+def read(content):
+    Path("p.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_prices(Path("p.csv"))
 
 
 @pytest.mark.parametrize("content", [
@@ -37,9 +35,9 @@ def read(copies):
     "Closing prices, January 2, 2020\n" + CLEAN, CLEAN.replace("Date,A,B", ",7203,6758"), dated("%a %d/%m/%Y"),
     re.sub(r"(?m),([\d.]+)$", r",7,\1", CLEAN).replace(",B", ",,B"),
     "Date,A,B\n43832,1234.5,0.25\n43843,1300,1.125\n43864,999.75,2\n"])
-def test_every_spelling_gives_the_same_prices(read, content):
-    prices = read(content)
-    assert prices.closes.tolist() == CLOSES and prices.dates.astype("datetime64[D]").tolist() == DATES
+def test_every_spelling_gives_the_same_prices(content):
+    dates, closes = read(content)
+    assert closes.tolist() == CLOSES and dates.astype("datetime64[D]").tolist() == DATES
 
 
 @pytest.mark.parametrize(("content", "words"), [
@@ -55,14 +53,13 @@ def test_every_spelling_gives_the_same_prices(read, content):
     (CLEAN.partition("\n")[2], "names are missing"), ("", "needs a row of column names"),
     (dated("%m/%d"), "is not a date"), (CLEAN.replace("1234.5,0.25", "#REF!,#REF!"), "row 2, column A"),
     (b"PK\x03\x04\x00\x00", "save it as CSV")])
-def test_what_is_ambiguous_or_unusable_is_named(read, content, words):
+def test_what_is_ambiguous_or_unusable_is_named(content, words):
     with pytest.raises(ValueError, match=re.escape(words)):
         read(content)
 
 
-def test_a_huge_file_is_refused_unread(copies):
+def test_a_huge_file_is_refused_unread():
     Path("huge.csv").touch()
     os.truncate("huge.csv", 201 * 10**6)
-    for name in ("ppo_portfolio", "actor_critic_multilabel"):
-        code, _, err = copies(name).cli("--data", "huge.csv")
-        assert code == 2 and "limit of 200 MB" in err
+    with pytest.raises(ValueError, match="limit of 200 MB"):
+        read_prices(Path("huge.csv"))

@@ -2,12 +2,14 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from kit import checkpoint, only
+
+from algos.plainrl_extras.price_columns import twin_columns
+from algos.plainrl_extras.prices import read_prices
 
 RANDOM = np.random.default_rng(0)
 DAYS = pd.bdate_range("2020-11-02", periods=80, name="Date")
@@ -56,17 +58,14 @@ EXPORTS = {
 }
 
 
-@pytest.fixture
-def read(copies):
-    def read(text, *assets):
-        Path("p.csv").write_text(text, encoding="utf-8")
-        return copies("ppo_portfolio").read_prices(Path("p.csv"), assets)
-
-    return read
+def read(text, *assets):
+    Path("p.csv").write_text(text, encoding="utf-8")
+    dates, closes = read_prices(Path("p.csv"), assets)
+    return SimpleNamespace(dates=dates, closes=closes)
 
 
 @pytest.mark.parametrize("kind", EXPORTS)
-def test_an_export_gives_its_closes(read, kind):
+def test_an_export_gives_its_closes(kind):
     text, tickers = EXPORTS[kind]
     prices = read(text)
     assert np.array_equal(prices.closes, CLOSES[list(tickers)]) and np.array_equal(prices.dates, DAYS)
@@ -76,27 +75,27 @@ def test_an_export_gives_its_closes(read, kind):
     (VOLUME / 7, "X is as jumpy"), (np.arange(300, 380), "X is a count"), (np.full(80, 10107), "X is constant"),
     (np.arange(80) // 79 * 0.2, "X is often 0"), (bars("A").Open, "A and X seem"), (CLOSES.A * 1e6, "A and X seem"),
     (CLOSES.A.rolling(10).mean(), "A and X seem")], ids=range(7))
-def test_a_doubtful_column_is_refused_until_assets_settles_it(read, extra, words):
+def test_a_doubtful_column_is_refused_until_assets_settles_it(extra, words):
     text = CLOSES.assign(X=extra).to_csv()
     with pytest.raises(ValueError, match=f"{words}.*--assets"):
         read(text)
     assert np.array_equal(read(text, "c", "A").closes, CLOSES[["C", "A"]])
 
 
-def test_unusual_assets_are_still_prices(read):
+def test_unusual_assets_are_still_prices():
     walks = np.exp(np.random.default_rng(2).normal(0, [0.15, 0.01, 1e-4], (80, 3)).cumsum(axis=0))
     table = CLOSES.assign(cash=1, bills=1.0001**np.arange(80), coin=walks[:, 0], won=(7e4 * walks[:, 1]).round(),
                           tracker=CLOSES.B * walks[:, 2] ** 5).round(4)
     assert np.allclose(read(table.to_csv()).closes, table)
 
 
-def test_assets_names_tickers_and_columns(read):
+def test_assets_names_tickers_and_columns():
     assert np.array_equal(read(LONG.to_csv(), "C", "Open").closes[:, 0], bars("C").Open)
     with pytest.raises(ValueError, match=r"--assets D: .* It has A, "):
         read(CLOSES.to_csv(), "A", "D")
 
 
-def test_gaps_keep_the_last_price_and_the_period_waits_for_every_asset(read, capsys):
+def test_gaps_keep_the_last_price_and_the_period_waits_for_every_asset(capsys):
     table = CLOSES.copy()
     table.iloc[:5, 2] = table.iloc[20] = table.iloc[30:32, 0] = table.iloc[-1, 1] = np.nan
     expected = CLOSES.to_numpy().copy()
@@ -106,18 +105,18 @@ def test_gaps_keep_the_last_price_and_the_period_waits_for_every_asset(read, cap
                      capsys.readouterr().out, re.S)
 
 
-def test_a_folder_has_a_file_for_each_asset(copies):
+def test_a_folder_has_a_file_for_each_asset():
     Path("f").mkdir()
     bars("A").drop(DAYS[9]).to_csv("f/A.csv", date_format="%Y-%m-%d 16:00")
     Path("f/B.CSV").write_text(investing("B"), encoding="utf-8")
     Path("f/README.txt").write_text("Where they came from")
     expected = CLOSES[["A", "B"]].to_numpy().copy()
     expected[9, 0] = expected[8, 0]
-    assert np.array_equal(copies("ppo_portfolio").read_prices(Path("f")).closes, expected)
-    assert np.array_equal(copies("ppo_portfolio").read_prices(Path("f"), ["B"]).closes, CLOSES[["B"]])
+    assert np.array_equal(read_prices(Path("f"))[1], expected)
+    assert np.array_equal(read_prices(Path("f"), ["B"])[1], CLOSES[["B"]])
 
 
-def test_rows_without_dates_are_trading_days(read):
+def test_rows_without_dates_are_trading_days():
     prices = read(CLOSES.assign(row=range(1, 81)).to_csv(index=False))
     assert np.array_equal(prices.closes, CLOSES)
     assert (prices.dates[-1] - prices.dates[0]) / np.timedelta64(1, "D") == pytest.approx(79 / 252 * 365.25)
@@ -125,20 +124,14 @@ def test_rows_without_dates_are_trading_days(read):
         read(LONG.Close.droplevel("Date").to_csv())
 
 
-@only("ddpg_portfolio")
-def test_a_run_from_before_assets_resumes_with_every_column(script):
-    CLOSES.assign(row=range(1, 81)).to_csv("p.csv", index=False)
-    script.tiny_run(data="p.csv", assets=["A", "B", "C", "row"], window=3, validation_fraction=0.2,
-                    test_fraction=0.2)
-    saved = checkpoint()
-    del saved["args"]["assets"]
-    torch.save(saved, "run/checkpoint.pt")
-    code, out, _ = script.cli("--resume", "run")
-    assert code == 0 and out.count("Assets: A, B, C, row. 80 rows without dates") == 1 and "row is traded" in out
+def test_a_star_takes_every_column_and_warns_of_the_doubtful(capsys):
+    table = CLOSES.assign(row=range(1, 81))
+    assert np.array_equal(read(table.to_csv(index=False), "*").closes, table)
+    assert "row is traded, but it is a count" in capsys.readouterr().out
 
 
-def test_a_short_file_of_assets_rebased_to_100_shows_no_asset_twice(copies):
+def test_a_short_file_of_assets_rebased_to_100_shows_no_asset_twice():
     for seed in range(12):
         steps = np.random.default_rng(seed).normal(0, 0.015, (35, 30)) * (np.arange(35) > 0)[:, None]
         table = pd.DataFrame(100 * np.exp(steps.cumsum(axis=0)), DAYS[:35]).add_prefix("asset")
-        assert not copies("ppo_portfolio").twin_columns(table)
+        assert not twin_columns(table)
