@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 CAN_TRAIN := .venv/.can-train
 
-.PHONY: setup unity-client train test test-full lint docs results stamp
+.PHONY: setup unity-client train test test-full lint docs results
 
 setup: $(READY)
 
@@ -36,16 +36,13 @@ test-full: $(READY)
 	$(BIN)/python -m benchmarks regress
 
 lint: $(READY)
-	$(BIN)/python -m benchmarks.dev.stamp --check
+	$(BIN)/python -m benchmarks.same_text
 	$(BIN)/ruff check
 	$(BIN)/mypy
 
 docs: $(READY)
 	$(BIN)/python -m benchmarks.dev.site
 	$(BIN)/zensical build --strict --clean
-
-stamp: $(READY)
-	$(BIN)/python -m benchmarks.dev.stamp
 
 results: $(READY)
 	$(BIN)/python -m benchmarks.publish
