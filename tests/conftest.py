@@ -10,8 +10,9 @@ from hypothesis import settings
 from kit import Script
 
 from benchmarks.run.local import PRELOADED
-from benchmarks.scripts import all_scripts
+from benchmarks.scripts import all_scripts, expose_extras
 
+expose_extras()
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 multiprocessing.set_forkserver_preload(PRELOADED)
@@ -56,4 +57,7 @@ def script(request, copies):
 @pytest.fixture
 def undrawn(script, monkeypatch):
     """Leaves out the picture that an applied script draws at the end, which takes longer than a tiny run."""
-    monkeypatch.setattr(script.module, "save_picture", lambda run, name: None, raising=False)
+    def extra(name, needed=True, find=script.extra):
+        return find(name, needed) if needed or name != "pictures" else None
+
+    monkeypatch.setattr(script.module, "extra", extra)

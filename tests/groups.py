@@ -1,5 +1,6 @@
 """The scripts that have a feature. contract/test_groups.py holds each list to the scripts themselves."""
 
+SHORTEST = {"dqn", "ppo_continuous", "ppo_discrete", "sac_continuous", "td3", "vpg"}
 REPLAYING = {"crossq", "ddpg", "ddpg_portfolio", "dqn", "dqn_atari", "gail", "maddpg", "mbpo", "naf", "rainbow",
              "sac_continuous", "sac_discrete", "td3", "td3_her"}
 CLIPPED = {"airl", "gail", "mappo", "ppo_atari", "ppo_continuous", "ppo_discrete", "ppo_distributed",

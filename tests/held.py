@@ -1,4 +1,4 @@
-"""What `train` holds while it runs, read from its local variables and not from what it chooses to save."""
+"""What `learn` holds while it runs, read from its local variables and not from what it chooses to save."""
 
 import contextlib
 import inspect
@@ -11,14 +11,14 @@ import torch
 
 @contextlib.contextmanager
 def at_each_turn(script, look):
-    """Calls `look` with train's variables, and the run's `steps`, whenever its loop asks whether to go on."""
+    """Calls `look` with learn's variables, and the run's `agent` and `steps`, whenever its loop asks whether to go on."""
     continues = script.Run.continues
 
     def spy(run, *args):
         frame = inspect.currentframe()
-        while frame.f_code is not inspect.unwrap(script.train).__code__:
+        while frame.f_code is not inspect.unwrap(script.learn).__code__:
             frame = frame.f_back
-        look(frame.f_locals | {"steps": run.steps})
+        look(frame.f_locals | {"agent": run.agent, "steps": run.steps})
         return continues(run, *args)
 
     with mock.patch.object(script.Run, "continues", spy):

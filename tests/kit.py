@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 import shutil
 import sys
 import time
@@ -12,6 +13,7 @@ from unittest import mock
 
 import numpy as np
 import psutil
+import pydantic
 import pytest
 import torch
 from envs import Toy
@@ -24,10 +26,11 @@ from benchmarks.run.jobs import flag_words
 from benchmarks.run.local import start_script
 from benchmarks.run.record import as_arrays, play_episode
 from benchmarks.run.tiny import tiny_settings
-from benchmarks.scripts import all_scripts, copy_script, default_flags, find_script, load_script
+from benchmarks.scripts import LINE, all_scripts, copy_script, default_flags, find_script, load_script
 
 ROOT = Path(__file__).parent.parent
 ENVS = ROOT / "tests/fixtures/envs.py"
+NAMES = [path.stem for path in all_scripts()]
 ENDLESS = {"total_timesteps": 10**8, "checkpoint_every": 0.05}
 
 
@@ -38,12 +41,18 @@ def only(*names):
 
 def exempt(*groups):
     """Leaves some groups of exemptions.py out of the `script` fixture."""
-    return only(*[path.stem for path in all_scripts() if not any(path.stem in group for group in groups)])
+    return only(*[name for name in NAMES if not any(name in group for group in groups)])
 
 
 def among(group, slow=()):
     """Narrows the `script` fixture to a set, such as one of groups.py. The quick tier leaves out those in `slow`."""
     return only(*[pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in sorted(group)])
+
+
+def halves(name):
+    """A script's text above its line, and below it."""
+    above, _, below = re.split(f"(?m)^(#.*{LINE}.*)\n", find_script(name).read_text(), maxsplit=1)
+    return above, below
 
 
 class Outcome(NamedTuple):
@@ -114,6 +123,13 @@ class Script:
     def tiny_run(self, *args, **flags):
         return self.module.train(self.module.Args(**self.flags(*args, **flags)))
 
+    def resume(self, folder="run", **flags):
+        return self.module.train(self.module.Args(resume=folder, **trusting(folder) | flags))
+
+    def reopen(self, flag, path="run", *words):
+        """The command line's --play or --resume."""
+        return self.cli(flag, path, *[word for name in trusting(path).values() for word in ("--env-id", name)], *words)
+
     def finished_run(self, folder="run"):
         """Copies in a tiny run, with seed 7 and an evaluation every 32 steps, that is trained once for all tests."""
         kept = self.path.parent / "finished"
@@ -157,6 +173,12 @@ def checkpoint(path="run"):
     return torch.load(Path(path, "checkpoint.pt") if Path(path).is_dir() else path, weights_only=True)
 
 
+def trusting(path="run"):
+    """The flag that a user must give again, if the run's environment is named by code."""
+    env_id = checkpoint(path)["args"].get("env_id", "")
+    return {"env_id": env_id} if ":" in env_id else {}
+
+
 def weights(path="run"):
     saved = checkpoint(path)
     return torch.cat([x.flatten().double() for part in ("agent", "learner") for x in saved.get(part, {}).values()])
@@ -190,13 +212,13 @@ def assert_refused(script, words, *args, **flags):
     assert code == 2 and words in err and len(err.splitlines()) <= 2, (flags, err)
     with pytest.raises(ValueError) as raised:
         script.tiny_run(*args, **flags)
-    assert str(raised.value) in err
+    assert isinstance(raised.value, pydantic.ValidationError) or " ".join(str(raised.value).split()) in err
     assert not Path("run").exists()
 
 
 def assert_resumes(script):
     steps = checkpoint()["steps"]
-    result = script.train(script.Args(resume="run", total_timesteps=steps + 32))
+    result = script.resume(total_timesteps=steps + 32)
     assert (result["status"], result["steps"]) == ("finished", steps + 32)
 
 
