@@ -2,65 +2,115 @@
 
 import ast
 import re
+import symtable
 import sys
 import tomllib
 from pathlib import Path
 
 import gymnasium
+import pytest
 import torch
+from groups import SHORTEST
+from kit import NAMES, ROOT, halves
 
-from benchmarks.dev.stamp import LINE, SUPPORT, defined_name
-from benchmarks.scripts import load_script
+from benchmarks.scripts import LINE, load_script
+
+EXTRAS = sorted(ROOT.glob("algos/plainrl_extras/*.py"))
+each_script = pytest.mark.parametrize("name", NAMES)
+
+
+def text(name):
+    return (ROOT / f"algos/{name}.py").read_text()
+
+
+@each_script
+def test_is_short_enough_to_read_whole(name):
+    assert text(name).count(LINE) == 1
+    assert len(halves(name)[1].splitlines()) <= 400
+    assert len(text(name).splitlines()) <= (750 if name in SHORTEST else 950)
+
+
+def bound(source):
+    """The names that a text defines or imports at its top level."""
+    return {symbol.get_name() for symbol in symtable.symtable(source, "text", "exec").get_symbols() if symbol.is_local()}
+
+
+def used(source):
+    """The top-level names that a text reads. A quoted annotation counts."""
+    def within(table):
+        own = {symbol.get_name() for symbol in table.get_symbols() if symbol.is_global() and symbol.is_referenced()}
+        return own.union(*map(within, table.get_children()))
+
+    notes = [note for node in ast.walk(ast.parse(source)) for key in ("annotation", "returns")
+             if (note := getattr(node, key, None))]
+    quoted = [node.value for note in notes if "Literal" not in ast.unparse(note) for node in ast.walk(note)
+              if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+    return within(symtable.symtable(source, "text", "exec")) | set(re.findall(r"(?<!\.)\b\w+", " ".join(quoted)))
+
+
+@each_script
+def test_the_algorithm_uses_no_name_from_below_but_in_the_signature_of_learn(name):
+    above, below = halves(name)
+    tree = ast.parse(above)
+    (learn,) = [node for node in tree.body if getattr(node, "name", None) == "learn"]
+    for parameter in learn.args.args:
+        if getattr(parameter.annotation, "value", None) in ("Run", "Args"):
+            parameter.annotation = None
+    assert used(ast.unparse(tree)) & (bound(below) - bound(above)) == set()
+
+
+@each_script
+def test_the_imports_above_the_line_are_used_above_it(name):
+    above = halves(name)[0]
+    imports = [ast.unparse(node) for node in ast.parse(above).body if isinstance(node, ast.Import | ast.ImportFrom)]
+    assert bound("\n".join(imports)) - used(above) == set()
+
+
+def test_carries_nothing_that_it_does_not_use(script):
+    """All of it is reached from the main guard, from a default such as --env-id, or from the documented names."""
+    def names(node):
+        return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+
+    def defines(node):
+        return {node.name} if hasattr(node, "name") else {
+            name for target in getattr(node, "targets", [getattr(node, "target", None)]) if target
+            for name in names(target)}
+
+    statements = [(defines(node), names(node)) for node in ast.parse(script.path.read_text()).body]
+    reached, before = {"train", "load_agent", *map(str, script.defaults.values())}, None
+    while reached != before:
+        before, reached = reached, reached.union(*[reads for own, reads in statements if own & reached or not own])
+    assert {name for own, _ in statements for name in own} - reached == set()
 
 
 def test_sections_come_in_order(script):
     source = script.path.read_text()
-    landmarks = ("# /// script", "Repeat:\n  1. ", f"    python {script.name}.py", "\ndef ", "\nclass Hyperparameters:",
-                 "\nclass Agent(", "\ndef train(", LINE, "\nclass Args(", "\ndef main(")
-    places = [source.index(text) for text in landmarks]
+    landmarks = ("# /// script", "Repeat:\n  1. ", f"    python {script.name}.py", "\ndef ", "\nclass Hyperparameters(",
+                 "\nclass Agent(", "\ndef learn(", LINE, "\nclass Args(", "\ndef train(", "\ndef main(")
+    places = [source.index(landmark) for landmark in landmarks]
     assert places == sorted(places) and script.name == script.SCRIPT
 
 
-def test_each_step_of_the_pseudocode_is_marked_in_the_code(script):
-    steps = set(re.findall(r"^  (\d)\. ", script.module.__doc__, re.M))
-    assert steps == set(re.findall(r"# (\d)\. ", script.path.read_text()))
+@each_script
+def test_each_step_of_the_pseudocode_is_marked_in_the_code(name):
+    steps = set(re.findall(r"^  (\d)\. ", ast.get_docstring(ast.parse(text(name))), re.M))
+    assert steps == set(re.findall(r"# (\d)\. ", halves(name)[0]))
 
 
-def test_imports_only_the_libraries_that_it_declares(script):
-    source = script.path.read_text()
-    metadata = tomllib.loads(re.sub(r"(?m)^# ?", "", source.split("# /// script\n")[1].split("# ///")[0]))
+@each_script
+def test_declares_the_libraries_that_it_imports(name):
+    metadata = tomllib.loads(re.sub(r"(?m)^# ?", "", text(name).split("# /// script\n")[1].split("# ///")[0]))
     packages = {re.match(r"[\w-]+", requirement)[0] for requirement in metadata["dependencies"]}
-    modules = {"liac-arff": "arff", "pygame-ce": "pygame", "tensorboard": "torch"}  # torch.utils.tensorboard needs it
-    declared = {modules.get(name, name.replace("-", "_")) for name in packages} - {"mpe2"}  # --env-id imports that
+    modules = {"liac-arff": "arff", "pygame-ce": "pygame"}
     imported = {(getattr(node, "module", None) or node.names[0].name).split(".")[0]
-                for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Import | ast.ImportFrom)}
-    assert imported - sys.stdlib_module_names == declared and "tensorboard" in packages
+                for node in ast.walk(ast.parse(text(name))) if isinstance(node, ast.Import | ast.ImportFrom)}
+    assert imported - sys.stdlib_module_names <= {modules.get(name, name.replace("-", "_")) for name in packages}
+    assert "tensorboard" in packages  # torch.utils.tensorboard needs it
 
 
-def names_read(*nodes):
-    return {node.id for root in nodes for node in ast.walk(root)
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
-
-
-def test_carries_nothing_that_it_does_not_use(script):
-    """All of it is reached from the main guard, from the default --env-id, or by programs written for a release."""
-    statements, released = ast.parse(script.path.read_text()).body, ast.parse((SUPPORT / "released.py").read_text())
-    named = [(defined_name(node), node) for node in statements]
-    reached, before = {"", script.defaults.get("env_id", ""), *map(defined_name, released.body)}, None
-    while reached != before:
-        before, reached = reached, reached | names_read(*[node for name, node in named if name in reached])
-    assert {name for name, _ in named} - reached == set()
-
-
-def test_the_imports_above_the_line_are_used_above_it(script):
-    above = ast.parse(script.path.read_text().partition(LINE)[0])
-    imported = {(alias.asname or alias.name).split(".")[0]
-                for node in above.body if isinstance(node, ast.Import | ast.ImportFrom) for alias in node.names}
-    assert imported - names_read(above) == set()
-
-
-def test_makes_no_private_pytorch_call_and_skips_no_hook(script):
-    assert not re.findall(r"torch(?:\.\w+)*\._[^_]\w*|(?<!super\(\))\.forward\(", script.path.read_text())
+@each_script
+def test_makes_no_private_pytorch_call_and_skips_no_hook(name):
+    assert not re.findall(r"torch(?:\.\w+)*\._[^_]\w*|(?<!super\(\))\.forward\(", text(name))
 
 
 def test_importing_does_nothing(script, capsys):
@@ -68,3 +118,13 @@ def test_importing_does_nothing(script, capsys):
     load_script(script.path)
     assert before == (set(gymnasium.registry), torch.get_rng_state().tolist())
     assert not list(Path().iterdir()) and capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("path", EXTRAS, ids=lambda path: path.stem)
+def test_an_extra_knows_no_script(path):
+    """So that a copy of a script works with a later package."""
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    modules = {(getattr(node, "module", None) or node.names[0].name).split(".")[0] for node in nodes
+               if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0)}
+    assert not modules & {"algos", "benchmarks", "plainrl", "plainrl_extras", *NAMES}
+    assert not re.findall(r"\b(?:Run|Args)\b|\b(?:run|args)\.[a-z_]+", path.read_text())

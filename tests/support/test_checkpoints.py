@@ -10,7 +10,7 @@ from kit import checkpoint, edited_copy, only, weights
 from benchmarks.scripts import load_script
 
 
-@only("vpg", "gail")  # one with a replay buffer maps the file
+@only("ppo_discrete", "gail")  # one with a replay buffer maps the file
 def test_damaged_and_foreign_checkpoints(script):
     script.finished_run()
     file, good = Path("run/checkpoint.pt"), checkpoint()
@@ -26,24 +26,24 @@ def test_damaged_and_foreign_checkpoints(script):
             assert code == 2 and words in err
         with pytest.raises(ValueError, match=words):
             script.load_agent("run")
-    assert script.cli("--play", "nowhere").code == script.cli("--resume", "run/best.pt").code == 2
+    assert script.reopen("--play", "nowhere").code == script.reopen("--resume", "run/best.pt").code == 2
 
 
-@only("vpg", "a3c_continuous", "ppo_distributed")
+@only("ppo_discrete", "a3c_continuous", "ppo_distributed")
 def test_a_full_disk(script):
     script.finished_run()
     before, limits = Path("run/checkpoint.pt").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
     try:
-        code, _, err = script.cli("--resume", "run", "--total-timesteps", "128")
+        code, _, err = script.reopen("--resume", "run", "--total-timesteps", "128")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert code == 1 and "Cannot write run/checkpoint.pt" in err
     assert Path("run/checkpoint.pt").read_bytes() == before and not list(Path("run").glob("*.partial"))
-    assert script.cli("--resume", "run", "--total-timesteps", "128").code == 0
+    assert script.reopen("--resume", "run", "--total-timesteps", "128").code == 0
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_an_edited_network_is_named_when_it_does_not_fit(script):
     script.finished_run()
     edited = load_script(edited_copy(script.name, "*hidden_sizes, outputs]", "*hidden_sizes, 3, outputs]"))

@@ -13,7 +13,7 @@ from kit import ENVS, among, assert_refused, checkpoint, only, read, weights
 from benchmarks.report.runs import read_scalars
 
 
-@only("vpg", "maddpg")
+@only("ppo_discrete", "maddpg")
 def test_an_environment_file_is_imported_once(script):
     Path("mine.py").write_text(ENVS.read_text() + "\nprint('imported')")
     words = script.words(env_id=f"mine.py:{script.toy}", env_kwargs=script.toy_options())
@@ -32,7 +32,7 @@ def test_env_id_forms(script):
     assert script.tiny_run(env_id=f"{module}:{script.name}-v0", env_kwargs=options, run_dir="module")["steps"] == 64
 
 
-@only("vpg", "ppo_discrete", "a3c_atari")
+@only("ppo_discrete", "a3c_atari")
 def test_missing_extras(script, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("gymnasium.envs.box2d")]:
         monkeypatch.delitem(sys.modules, name)
@@ -40,7 +40,7 @@ def test_missing_extras(script, monkeypatch):
     assert_refused(script, "pip install", env_id="LunarLander-v3")
     script.tiny_run()
     monkeypatch.setitem(sys.modules, "imageio.v3", None)
-    code, _, err = script.cli("--play", "run", "--video", "a.gif")
+    code, _, err = script.reopen("--play", "run", "--video", "a.gif")
     assert code == 2 and "pip install" in err
 
 
@@ -51,13 +51,13 @@ def test_what_an_environment_cannot_be(script):
     assert_refused(script, "--env-id", env_id="Nowhere-v0")
 
 
-@only("vpg", "maddpg")
+@only("ppo_discrete", "maddpg")
 def test_a_name_from_a_checkpoint_is_called_only_if_it_is_an_environment_class(script):
     script.finished_run()
     saved = checkpoint()
     for env_id in (f"{ENVS}:not_an_environment", "envs:not_an_environment", "main"):
         torch.save(saved | {"args": saved["args"] | {"env_id": env_id}}, "run/checkpoint.pt")
-        assert script.cli("--play", "run").code == 2
+        assert script.reopen("--play", "run").code == 2
     assert not Path("called").exists()
 
 
@@ -73,7 +73,7 @@ def test_a_value_that_is_not_finite(script, fault):
 
 
 @pytest.mark.slow
-@only("vpg")
+@only("ppo_discrete")
 def test_an_episode_that_never_ends(script):
     with pytest.warns(UserWarning, match="cap of 10000 steps"):
         assert len(script.tiny_run(options={"length": -1}, eval_episodes=1)["eval_returns"]) == 1

@@ -13,9 +13,9 @@ from kit import only
 
 
 @pytest.mark.parametrize(("name", "flag", "value"), [
-    ("sac_continuous", "--num-envs", "1e7"), ("vpg", "--hidden-sizes", "1e6 1e6"), ("dqn", "--batch-size", "1e10"),
-    ("vpg", "--num-threads", "1e10"), ("vpg", "--num-steps", "1e11"), ("a3c_continuous", "--num-workers", "1e5"),
-    ("bc", "--batch-size", "1e10"), ("dqn", "--updates-per-step", "inf"), ("vpg", "--seed", "1e30"),
+    ("sac_continuous", "--num-envs", "1e7"), ("ppo_discrete", "--hidden-sizes", "1e6 1e6"), ("dqn", "--batch-size", "1e10"),
+    ("ppo_discrete", "--num-threads", "1e10"), ("ppo_discrete", "--num-steps", "1e11"), ("a3c_continuous", "--num-workers", "1e5"),
+    ("bc", "--batch-size", "1e10"), ("dqn", "--updates-per-step", "inf"), ("ppo_discrete", "--seed", "1e30"),
     ("ppo_discrete", "--num-envs", "5000 --async-envs")])
 def test_a_size_past_its_limit(copies, name, flag, value):
     code, _, err = copies(name).cli(flag, *value.split(), "--total-timesteps", "1e15")
@@ -46,7 +46,7 @@ def test_a_resume_maps_the_buffer_and_copies_it_piece_by_piece(script):
     """Its memory is then the buffer's own, plus one piece: each mapping is let go before the next."""
     script.tiny_run()
     with mock.patch("torch.load", wraps=torch.load) as load:
-        script.train(script.Args(resume="run"))
+        script.resume()
     assert all(call.kwargs["mmap"] for call in load.call_args_list)
 
     big = spaces.Box(0, 255, (2**23,), np.uint8)

@@ -23,7 +23,7 @@ from kit import (
 pytestmark = pytest.mark.usefixtures("undrawn")
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_default_folders_are_new_and_a_run_is_never_overwritten(script):
     for _ in range(2):
         assert script.cli(*script.words(run_dir=None)).code == 0
@@ -34,7 +34,7 @@ def test_default_folders_are_new_and_a_run_is_never_overwritten(script):
     assert {path: path.read_bytes() for path in first.iterdir()} == before
 
 
-@only("vpg", "a3c_continuous", "ppo_distributed")
+@only("ppo_discrete", "a3c_continuous", "ppo_distributed")
 def test_evaluation_is_left_out_of_the_training_time(script):
     began = time.monotonic()
     result = script.tiny_run(options={"pause": 0.002}, eval_episodes=40)
@@ -57,7 +57,7 @@ def test_training_leaves_the_process_as_it_found_it(script):
     assert (dataclasses.asdict(args), signal.getsignal(signal.SIGINT), torch.get_num_threads()) == (before, handler, 1)
 
 
-@only("vpg", "a3c_continuous", "ppo_distributed")
+@only("ppo_discrete", "a3c_continuous", "ppo_distributed")
 def test_trains_outside_the_main_thread(script):
     thread = threading.Thread(target=script.tiny_run)
     thread.start()
@@ -66,7 +66,7 @@ def test_trains_outside_the_main_thread(script):
 
 
 @pytest.mark.slow
-@only("vpg", "a3c_atari")
+@only("ppo_discrete", "a3c_atari")
 def test_an_isolated_python_runs_the_copy_quietly(script):
     done = subprocess.run([sys.executable, "-I", script.path, *script.words(run_dir="there")], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"") and b"\r" not in done.stdout

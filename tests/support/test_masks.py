@@ -18,7 +18,7 @@ def test_multi_discrete_actions(script):
 @pytest.mark.parametrize(("form", "async_envs"), [("tuple", False), ("flat", False), ("flat", True)])
 def test_masks_hold_in_training_evaluation_and_playback(script, form, async_envs):
     script.tiny_run("MaskedParts", {"form": form}, async_envs=async_envs)
-    assert script.cli("--play", "run").code == 0
+    assert script.reopen("--play", "run").code == 0
     agent = script.load_agent("run")
     assert list(agent.act(np.zeros(3), greedy=False, action_mask=[0, 1, 0, 0, 1, 0])) == [6, 1]
     assert read_scalars(Path("run"))["losses/entropy"][1][0] == 0

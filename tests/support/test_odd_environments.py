@@ -40,22 +40,22 @@ def test_other_bounds_are_never_resumed_played_or_warm_started(script):
     assert Path("run/checkpoint.pt").read_bytes() == before and not Path("new").exists()
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_nor_is_another_order_of_keys(script):
     script.tiny_run(**on(script, "Keyed", keys=["left arm", "right arm"]))
-    assert script.cli("--play", "run").code == 0
-    assert "other spaces" in script.cli("--play", "run", "--env-kwargs", '{"keys": ["right arm", "left arm"]}').err
+    assert script.reopen("--play", "run").code == 0
+    assert "other spaces" in script.reopen("--play", "run", "--env-kwargs", '{"keys": ["right arm", "left arm"]}').err
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_kwargs_for_playback_are_merged_with_the_saved_ones(script):
     script.tiny_run(**on(script, "Cue", max_episode_steps=3))
-    once, tenfold = (float(script.cli("--play", "run", "--eval-episodes", 20, *words).out.split()[2])
+    once, tenfold = (float(script.reopen("--play", "run", "--eval-episodes", 20, *words).out.split()[2])
                      for words in ([], ["--env-kwargs", '{"pay": 10}']))
     assert 0 < once <= 3 and tenfold == pytest.approx(10 * once)
 
 
-@only("vpg")
+@only("ppo_discrete")
 @pytest.mark.parametrize(("space", "obs", "words"), [
     (spaces.Box(-1, 1, (2, 3)), np.zeros((3, 2)), r"shape \(3, 2\), but its space has \(2, 3\)"),
     (spaces.Box(-1, 1, (2,)), (np.zeros(2), {}), "does not fit its space"),
@@ -79,7 +79,7 @@ def test_so_do_the_agents_for_images_and_teams(script):
         script.solo("run").act(np.full((4, 4, 3) if script.name == "ppo_atari" else 3, np.nan))
 
 
-@only("vpg", "sac_continuous")
+@only("ppo_discrete", "sac_continuous")
 def test_rewards_of_mixed_types_give_the_same_run(script):
     plain = script.tiny_run(**on(script, "Odd", way="plain"))
     for way in ("mixed", "tensors"):
@@ -87,13 +87,13 @@ def test_rewards_of_mixed_types_give_the_same_run(script):
         assert torch.equal(weights(way), weights())
 
 
-@only("vpg", "a3c_continuous")
+@only("ppo_discrete", "a3c_continuous")
 def test_an_environment_that_samples_its_spaces_repeats(script):
     results = [script.tiny_run(**on(script, "SamplesItself"), run_dir=name) for name in "ab"]
     assert torch.equal(weights("a"), weights("b")) and results[0]["eval_returns"] == results[1]["eval_returns"]
 
 
-@only("vpg", "a3c_continuous")
+@only("ppo_discrete", "a3c_continuous")
 @pytest.mark.parametrize(("way", "words"), [("vector", "metric mine"), ("text", "metric mine"),
                                             ("nothing", "metric mine"), ("undecided", "`terminated` must be")])
 def test_what_is_no_number_is_named(script, way, words):
@@ -101,7 +101,7 @@ def test_what_is_no_number_is_named(script, way, words):
     assert code == 2 and words in err
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_metrics_of_numpy_types_are_logged_and_none_replaces_a_true_curve(script):
     for way in ("one", "flag"):
         assert np.ravel(script.tiny_run(**on(script, "Odd", way=way), run_dir=way)["metrics"]["mine"]).tolist() == [1]
@@ -125,7 +125,7 @@ def test_episodes_that_end_together_are_one_point_at_their_mean(script):
     assert points == [(8, 4), (16, 6), (24, 4), (32, 6)]
 
 
-@only("vpg", "ppo_discrete", "sac_continuous")
+@only("ppo_discrete", "sac_continuous")
 @pytest.mark.parametrize("space", [spaces.MultiBinary(3), spaces.Tuple([spaces.Discrete(2), spaces.Box(-1, 1)]),
                                    spaces.Box(np.finfo(np.float32).min, np.finfo(np.float32).max)], ids=str)
 def test_odd_actions_are_refused_with_a_remedy_that_works(script, space):
@@ -143,7 +143,7 @@ def test_odd_actions_are_refused_with_a_remedy_that_works(script, space):
     assert script.train(args, env=wrapped)["status"] == "finished"
 
 
-@only("vpg")
+@only("ppo_discrete")
 @pytest.mark.parametrize(("way", "error"), [("timeout", TimeoutError), ("assertion", AssertionError),
                                             ("licence", RuntimeError), ("keyword", TypeError)])
 def test_a_fault_in_the_environment_keeps_its_traceback(script, way, error):
@@ -161,13 +161,13 @@ def test_an_environment_that_exits_fails_the_run(copies, name, flags):
     assert read("run/result.json")["status"] == "failed"
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_and_fails_playback(script):
     script.tiny_run(**on(script, "Odd", way="plain"))
-    assert "sys.exit" in script.cli("--play", "run", "--env-kwargs", json.dumps({"way": "exit"})).code
+    assert "sys.exit" in script.reopen("--play", "run", "--env-kwargs", json.dumps({"way": "exit"})).code
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_a_second_sigterm_ends_a_run_whose_environment_hangs(script):
     with script.process(*script.words(**on(script, "Odd", way="hang"))) as process:
         wait_until(Path("hung").exists)

@@ -25,7 +25,7 @@ def test_a_run_from_before_that_keeps_its_raw_frames(script):
     del saved["args"]["detect_atari"]
     torch.save(saved, "run/checkpoint.pt")
     assert script.load_agent("run").observation_space.shape == (210, 160, 3)
-    assert script.cli("--resume", "run", "--total-timesteps", 80).code == 0
+    assert script.reopen("--resume", "run", "--total-timesteps", 80).code == 0
 
 
 @only("mappo")
@@ -38,7 +38,7 @@ pettingzoo.register("parallel", "mine/team-v0", parallel_env)
     for number, env_id in enumerate(["my_team", "my_team:mine/team-v0", "my_team.py:parallel_env",
                                      "mpe/simple_spread-v4"]):
         assert script.tiny_run(env_id=env_id, run_dir=str(number))["status"] == "finished"
-        assert script.cli("--play", number).code == (2 if ".py" in env_id else 0)
+        assert script.reopen("--play", number).code == (2 if ".py" in env_id else 0)
 
 
 @only("maddpg")
@@ -69,11 +69,11 @@ def test_nccl_is_not_asked_for_on_the_cpu(script, monkeypatch, device, backend):
 def test_mario_is_shown_in_a_window(script):
     script.tiny_run()
     with mock.patch("pygame.display.flip") as flip:
-        assert script.cli("--play", "run", "--render", "--env-kwargs", '{"max_episode_steps": 2}').code == 0
+        assert script.reopen("--play", "run", "--render", "--env-kwargs", '{"max_episode_steps": 2}').code == 0
     assert flip.called
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_help_survives_a_pipe_without_greek(script, monkeypatch):
     monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
     monkeypatch.setattr(sys, "argv", ["vpg.py", "--help"])
@@ -83,7 +83,7 @@ def test_help_survives_a_pipe_without_greek(script, monkeypatch):
     assert b"the discount" in pipe.buffer.getvalue()
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_the_resume_command_has_quotes_that_cmd_takes(script, monkeypatch, capsys):
     def interrupt(run):
         monkeypatch.setattr(script.module, "os", mock.Mock(wraps=script.os))
@@ -101,4 +101,4 @@ def test_a_predicted_labels_name_is_never_a_formula(script):
     rows = [f"{i},{i % 2},{i // 2 % 2},1,0" for i in range(90)]
     Path("data.csv").write_text("\n".join(["size," + ",".join(names), *rows]))
     script.tiny_run(data="data.csv", num_labels=4)
-    assert script.cli("--play", "run", "--predict", "data.csv").out.splitlines()[0] == "'=1+1,'-x,'@a,b"
+    assert script.reopen("--play", "run", "--predict", "data.csv").out.splitlines()[0] == "'=1+1,'-x,'@a,b"

@@ -18,7 +18,7 @@ def rewrite(home=None, **flags):
     torch.save(saved | {"args": saved["args"] | flags, "home": home or saved["home"]}, "run/checkpoint.pt")
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_a_locked_folder_is_not_even_read(script):
     script.tiny_run()
     Path("run/checkpoint.pt").write_text("half")
@@ -28,10 +28,10 @@ def test_a_locked_folder_is_not_even_read(script):
             assert code == 2 and "Another process" in err
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_a_resume_holds_the_lock_while_it_starts(script):
     def env():
-        refusals.append(script.cli("--resume", "run").err)
+        refusals.append(script.reopen("--resume", "run").err)
         return Cue()
 
     refusals = []
@@ -40,7 +40,7 @@ def test_a_resume_holds_the_lock_while_it_starts(script):
     assert refusals and all("Another process" in err for err in refusals)
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_a_slow_start_does_not_overwrite_a_run_that_finished_meanwhile(script):
     def env():
         if not Path("run").exists():
@@ -52,25 +52,25 @@ def test_a_slow_start_does_not_overwrite_a_run_that_finished_meanwhile(script):
     assert read("run/config.json")["seed"] == read("run/result.json")["seed"] == checkpoint()["args"]["seed"] == 5
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_after_a_failed_first_write_the_same_command_works(script):
     with mock.patch("torch.save", side_effect=OSError(28, "No space left on device")):
         assert script.cli(*script.words()).code == 1
-    assert "start a new run" in script.cli("--resume", "run").err
+    assert "start a new run" in script.reopen("--resume", "run").err
     assert script.cli(*script.words()).code == 0
     Path("run/checkpoint.pt").unlink()
     code, _, err = script.cli(*script.words())
     assert code == 2 and "--resume" not in err
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_a_damaged_best_agent_is_replaced(script):
     script.tiny_run()
     Path("run/best.pt").write_text("damaged")
-    assert script.cli("--resume", "run", "--total-timesteps", 96).code == 0 and checkpoint("run/best.pt")["steps"] == 96
+    assert script.reopen("--resume", "run", "--total-timesteps", 96).code == 0 and checkpoint("run/best.pt")["steps"] == 96
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_a_save_waits_for_a_reader_as_windows_demands(script):
     def replace(*paths, replace=os.replace):
         if next(attempts):
@@ -91,19 +91,19 @@ def test_no_link_is_written_through(script):
         Path(f"precious{name}").write_text("mine")
         Path("run", name).unlink(missing_ok=True)
         Path("run", name).symlink_to(Path(f"precious{name}").resolve())
-    assert script.cli("--resume", "run", "--total-timesteps", 96).code == 0
+    assert script.reopen("--resume", "run", "--total-timesteps", 96).code == 0
     assert {Path(f"precious{name}").read_text() for name in names} == {"mine"}
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_a_checkpoint_chooses_no_path_to_write(script):
     script.tiny_run()
     rewrite(video="elsewhere.gif", run_dir="elsewhere", resume="elsewhere", play="elsewhere", init_from="nowhere")
-    assert script.cli("--play", "run").code == script.cli("--resume", "run", "--total-timesteps", 96).code == 0
+    assert script.reopen("--play", "run").code == script.reopen("--resume", "run", "--total-timesteps", 96).code == 0
     assert [path.name for path in Path().iterdir()] == ["run"]
 
 
-@only("vpg", "mappo")
+@only("ppo_discrete", "mappo")
 def test_a_checkpoints_home_is_not_importable_unless_its_environment_lies_there(script):
     script.tiny_run(env_id=script.defaults["env_id"], env_kwargs={"max_episode_steps": 3})
     Path("theirs").mkdir()
@@ -111,10 +111,10 @@ def test_a_checkpoints_home_is_not_importable_unless_its_environment_lies_there(
         Path(f"theirs/{name}.py").write_text("raise SystemExit(9)")
     rewrite(home=str(Path("theirs").resolve()))
     before = list(sys.path)
-    assert script.cli("--play", "run").code == script.cli("--resume", "run").code == 0 and sys.path == before
+    assert script.reopen("--play", "run").code == script.reopen("--resume", "run").code == 0 and sys.path == before
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_a_module_is_found_where_the_run_began(script, monkeypatch):
     Path("far_envs.py").write_text(ENVS.read_text() + "\ngym.register('Far-v0', Toy)\n")
     before = list(sys.path)
@@ -123,10 +123,10 @@ def test_a_module_is_found_where_the_run_began(script, monkeypatch):
     del sys.modules["far_envs"]
     monkeypatch.chdir("run")
     with pytest.warns(UserWarning, match="Overriding environment Far-v0"):
-        assert script.cli("--play", ".").code == 0
+        assert script.reopen("--play", ".").code == 0
 
 
-@only("vpg")
+@only("ppo_discrete")
 @pytest.mark.parametrize("spelling", ["sims/mine.py:make", "../sims/mine.py:make"])
 def test_a_function_and_what_it_imports_are_found_from_another_folder(script, monkeypatch, spelling):
     Path("sims").mkdir()
@@ -139,12 +139,12 @@ def test_a_function_and_what_it_imports_are_found_from_another_folder(script, mo
         del sys.modules["neighbour"]
         Path("sims/mine.py").touch()
     monkeypatch.chdir("run")
-    code, out, _ = script.cli("--play", ".", "--env-id", spelling, "--env-kwargs", '{"pay": 7}', "--eval-episodes", 20)
+    code, out, _ = script.reopen("--play", ".", "--env-id", spelling, "--env-kwargs", '{"pay": 7}', "--eval-episodes", 20)
     assert code == 0 and 1 < float(out.split()[2]) <= 7
     sys.modules.pop("neighbour")
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_a_drive_without_locks_can_be_used(script):
     with mock.patch("fcntl.flock", side_effect=OSError(errno.ENOLCK, "No locks available")):
         assert script.tiny_run()["status"] == "finished"

@@ -19,7 +19,7 @@ OWN_STEPPING = SUPERVISED | {"gail", "maddpg", "ppo_atari", "ppo_distributed", "
 
 
 @pytest.mark.parametrize(("script", "number"), [
-    ("vpg", signal.SIGINT), *[(name, signal.SIGTERM) for name in sorted(OWN_STEPPING)],
+    ("ppo_discrete", signal.SIGINT), *[(name, signal.SIGTERM) for name in sorted(OWN_STEPPING)],
     pytest.param("a3c_continuous", signal.SIGTERM, marks=pytest.mark.slow)], indirect=["script"])
 def test_a_signal_saves_and_prints_the_resume_command(script, number):
     with script.process(*script.words(**ENDLESS)) as process:
@@ -34,16 +34,16 @@ def test_a_signal_saves_and_prints_the_resume_command(script, number):
     assert_resumes(script)
 
 
-@only("vpg", "gail")
+@only("ppo_discrete", "gail")
 def test_a_live_run_is_locked_and_a_killed_one_resumes(script):
     with script.process(*script.words(**ENDLESS | {"checkpoint_every": 0})):
         wait_for_steps()
-        code, _, err = script.cli("--resume", "run")
+        code, _, err = script.reopen("--resume", "run")
         assert code == 2 and "Another process" in err
     assert_resumes(script)
 
 
-@only("vpg", "ppo_distributed")
+@only("ppo_discrete", "ppo_distributed")
 def test_a_second_ctrl_c_quits_at_once(script):
     steps = Path("steps.txt")
     with script.process(*script.words(options={"fault": "hang", "fault_at": 1, "log": str(steps)})) as process:

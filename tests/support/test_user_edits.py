@@ -48,7 +48,7 @@ def test_a_numpy_schedule_resumes(script):
     assert mine.train(mine.Args(resume="run", total_timesteps=96))["steps"] == 96
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_numpy_values_in_a_part_are_converted(script):
     state = {"array": np.arange(6)[::-2], np.int64(3): (np.float32(0.5), [np.True_]), "words": np.array(["a"])}
     run_with(script, Part(state), **script.flags())
@@ -56,7 +56,7 @@ def test_numpy_values_in_a_part_are_converted(script):
     assert restored.state.pop("array").tolist() == [5, 3, 1] and restored.state == {3: (0.5, [True]), "words": ["a"]}
 
 
-@only("vpg")
+@only("ppo_discrete")
 @pytest.mark.parametrize("value", [deque([1]), abs, np.array([object()])])
 def test_anything_else_is_refused_by_name_at_the_first_save(script, value):
     with pytest.raises(ValueError, match=r"\['mine'\]\['odd'\] cannot be saved"):
@@ -64,7 +64,7 @@ def test_anything_else_is_refused_by_name_at_the_first_save(script, value):
     assert script.tiny_run()["status"] == "finished"
 
 
-@only("vpg", "a3c_continuous", "ppo_distributed", "ppo_portfolio")
+@only("ppo_discrete", "a3c_continuous", "ppo_distributed", "ppo_portfolio")
 def test_train_leaves_the_callers_generators_alone(script):
     before = generators()
     script.tiny_run()
@@ -80,13 +80,13 @@ def test_so_does_one_that_fails_before_during_or_after_its_setup(script, flags):
     assert generators() == before and torch.get_num_threads() == 1
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_a_crash_in_an_edited_network_leaves_the_folder_unlocked(script):
     script.tiny_run()
     mine = edited(script, "self.critic = tanh_mlp(", "self.critic = tan_mlp(")
     with pytest.raises(NameError) as kept:  # as a notebook keeps its last traceback
         mine.train(mine.Args(resume="run"))
-    assert script.train(script.Args(resume="run", total_timesteps=96))["steps"] == 96 and kept
+    assert script.resume(total_timesteps=96)["steps"] == 96 and kept
 
 
 @only("ppo_discrete")
@@ -101,7 +101,7 @@ def test_dropout_acts_in_training_and_not_in_evaluation(script):
     assert len({(agent.act(np.ones(3)), agent.value(np.ones(3))) for _ in range(30)}) == 1
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_a_layer_that_the_user_froze_stays_in_eval_mode(script):
     seen = []
     mine = edited(script, "    with run.training(", "    agent.critic.eval()\n    with run.training(")
@@ -118,7 +118,7 @@ def test_the_log_takes_floats_and_numpy_values(script):
     assert [read_scalars(Path("run"))[f"losses/{name}"][1][0] for name in "abc"] == [0.25, 2, 3]
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_a_new_hyperparameter_is_one_edit_and_an_older_checkpoint_takes_its_default(script):
     script.tiny_run(run_dir="older")
     mine = edited(script, "    gamma: Fraction", '    share: Fraction = 0.5\n    """Mine."""\n    gamma: Fraction')
@@ -128,7 +128,7 @@ def test_a_new_hyperparameter_is_one_edit_and_an_older_checkpoint_takes_its_defa
     assert checkpoint("older")["args"]["share"] == 0.5 and weights("older").isfinite().all()
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_a_gradient_that_spoils_the_weights_is_named_though_the_loss_was_finite(script):
     mine = edited(script, "(policy_loss - args.ent_coef", "(policy_loss + (0 * entropy).sqrt().sum() - args.ent_coef")
     with pytest.raises(FloatingPointError, match="weight is not finite at step 16"):

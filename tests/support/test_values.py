@@ -10,7 +10,7 @@ from kit import ENVS, assert_refused, checkpoint, only, read
 pytestmark = pytest.mark.usefixtures("undrawn")
 
 
-@only("vpg", "a3c_continuous")
+@only("ppo_discrete", "a3c_continuous")
 def test_bad_values(script):
     for name, value in [("gamma", 1.5), ("gamma", float("nan")), ("learning_rate", -1.0), ("num_envs", 0), ("seed", -1),
                         ("hidden_sizes", [8, 0]), ("eval_episodes", -1), ("device", "cuda:99"), ("device", "abacus"),
@@ -20,14 +20,14 @@ def test_bad_values(script):
     assert_refused(script, "colour", env_kwargs=script.toy_options() | {"colour": 1})
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_python_values_that_a_checkpoint_cannot_hold(script):
     for value in (abs, {1: 2}, {3}):
         with pytest.raises(ValueError, match="--env-kwargs"):
             script.tiny_run(env_kwargs={"fault": value})
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_flags_that_do_not_parse(script):
     for words in (["--gama", "1"], ["--env-kwargs", "{a: 1}"], ["--env-kwargs", "[1]"], ["--total-timesteps", "1.5"]):
         code, out, err = script.cli(*words)
@@ -35,14 +35,14 @@ def test_flags_that_do_not_parse(script):
     assert not list(Path().iterdir())
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_budgets_parse_in_any_spelling(script):
     for spelling in ("6.4e1", "6_4", "6.4E1"):
         assert script.cli(*script.words(total_timesteps=spelling, run_dir=f"r{spelling}")).code == 0
         assert read(f"r{spelling}/config.json")["total_timesteps"] == 64
 
 
-@only("vpg", "ddpg_portfolio")
+@only("ppo_discrete", "ddpg_portfolio")
 def test_python_callers_may_pass_floats_paths_and_numpy_values(script):
     as_text = {"env_kwargs": json.dumps(script.toy_options())} if script.kinds else {}
     result = script.tiny_run(total_timesteps=6.4e1, run_dir=Path("run"), seed=np.int64(3), hidden_sizes=(4,),

@@ -26,7 +26,7 @@ def boxed(script):
     return {"box": "discrete" not in script.kinds}
 
 
-@only("vpg", "a3c_continuous")
+@only("ppo_discrete", "a3c_continuous")
 def test_a_function_gets_the_kwargs_and_its_wrappers_apply(script):
     options = {"pay": 50.0, "max_episode_steps": 4} | boxed(script)
     result = script.tiny_run(env_id=f"{ODD}:doubled", env_kwargs=options, eval_episodes=8)
@@ -34,14 +34,14 @@ def test_a_function_gets_the_kwargs_and_its_wrappers_apply(script):
     assert set(read_scalars(Path("run"))["charts/episodic_length"][1]) == {4}
 
 
-@only("vpg")
+@only("ppo_discrete")
 @pytest.mark.parametrize(("name", "limit"), [("with_own_limit", 7), ("passing_on", 250)])
 def test_a_function_that_takes_the_time_limit_can_raise_it(script, name, limit):
     script.tiny_run(env_id=f"{ODD}:{name}", env_kwargs={"max_episode_steps": limit}, total_timesteps=512)
     assert set(read_scalars(Path("run"))["charts/episodic_length"][1]) == {limit}
 
 
-@only("vpg")
+@only("ppo_discrete")
 @pytest.mark.parametrize("words", [["--play", "run"], ["--resume", "run", "--total-timesteps", "128"]])
 def test_a_function_that_only_a_checkpoint_names_is_not_called(script, words):
     script.tiny_run(env_id=f"{ODD}:doubled")
@@ -60,9 +60,9 @@ def test_a_class_with_no_file_reaches_other_processes_and_a_resume_takes_it_agai
     extra = {"async_envs": True} if "async_envs" in script.defaults else {}
     assert train_on(script, Local, **extra)["env_id"] == "<Local>"
     with pytest.raises(ValueError, match="came from Python"):
-        script.train(script.Args(resume="run", total_timesteps=96))
+        script.resume(total_timesteps=96)
     assert script.train(script.Args(resume="run", total_timesteps=96), env=lambda: Local())["steps"] == 96
-    assert script.cli("--play", "run", "--env-id", f"{ODD}:Cue", "--env-kwargs", '{"box": true}').code == 0
+    assert script.reopen("--play", "run", "--env-id", f"{ODD}:Cue", "--env-kwargs", '{"box": true}').code == 0
 
 
 @only("ppo_discrete", "ppo_atari", "mappo", "ppo_distributed")
@@ -85,7 +85,7 @@ def test_a_registered_id_may_not_share_an_object_and_an_instance_is_no_factory(s
         train_on(script, lambda: gym.vector.SyncVectorEnv([lambda: env] * 2, autoreset_mode="SameStep"))
 
 
-@only("vpg", "sac_continuous")
+@only("ppo_discrete", "sac_continuous")
 def test_a_simulator_that_opens_once(script, monkeypatch):
     flags = {"num_envs": 1, "env_kwargs": boxed(script)}
     with pytest.raises(ValueError, match=r"licence is in use.*--eval-episodes 0"):
@@ -95,7 +95,7 @@ def test_a_simulator_that_opens_once(script, monkeypatch):
     result = train_on(script, OpensOnce, eval_episodes=0, eval_every=16, **flags)
     assert (result["status"], result["eval_returns"], OpensOnce.opened, OpensOnce.is_open) == ("finished", [], 1, False)
     assert not Path("run/best.pt").exists()
-    code, out, _ = script.cli("--play", "run", "--env-id", f"{ODD}:OpensOnce", "--env-kwargs",
+    code, out, _ = script.reopen("--play", "run", "--env-id", f"{ODD}:OpensOnce", "--env-kwargs",
                               json.dumps(boxed(script)))
     assert code == 0 and "over 20 greedy episodes" in out
 
@@ -124,8 +124,8 @@ def test_a_vector_keeps_masks_and_metrics_and_its_evaluation_favours_no_short_ep
     assert sorted(result["eval_returns"]) == [2, 2, 2, 8, 8, 8] and result["metrics"] == {"count": 5}
     steps, counts = read_scalars(Path("run"))["charts/count"]
     assert (steps[:4].tolist(), counts[:4].tolist()) == ([4, 8, 12, 16], [2, 2, 2, 5])
-    assert "5.00" in script.cli("--play", "run", "--env-id", f"{ODD}:counters").out
-    assert script.cli("--resume", "run", "--env-id", f"{ODD}:counters", "--total-timesteps", 96).code == 0
+    assert "5.00" in script.reopen("--play", "run", "--env-id", f"{ODD}:counters").out
+    assert script.reopen("--resume", "run", "--env-id", f"{ODD}:counters", "--total-timesteps", 96).code == 0
 
 
 @only("ppo_continuous")
@@ -139,7 +139,7 @@ def test_vectors_that_cannot_be_used_are_refused_by_name(copies):
     for name, env, flags, words in [
             ("ppo_discrete", lambda: counters(mode="NextStep"), {}, "NEXT_STEP autoreset.*SAME_STEP"),
             ("ppo_discrete", lambda: gym.make_vec("CartPole-v1", 2), {}, "NEXT_STEP autoreset"),
-            ("vpg", counters, {}, "VectorEnv.*ppo_discrete"),
+            ("ppo_discrete", counters, {}, "VectorEnv.*ppo_discrete"),
             ("sac_continuous", lambda: counters(box=True), {"restart_probability": 0.1}, "--restart-probability")]:
         with pytest.raises(ValueError, match=words):
             train_on(copies(name), env, **flags)
@@ -150,7 +150,7 @@ def test_vectors_that_cannot_be_used_are_refused_by_name(copies):
 def test_sampled_evaluation_meets_the_rewards_that_the_greedy_one_does_not(script):
     def actions(*words):
         Path("log.txt").unlink()
-        assert script.cli("--play", "run", "--eval-episodes", 30, *words).code == 0
+        assert script.reopen("--play", "run", "--eval-episodes", 30, *words).code == 0
         return set(np.loadtxt("log.txt", usecols=2))
 
     script.tiny_run(options={"log": "log.txt", "observations": "discrete"}, learning_rate=1e-9)
@@ -170,7 +170,7 @@ def test_a_warm_start_is_a_new_run_whose_targets_are_the_agents_copies(script):
             torch.testing.assert_close(weight, first["agent"][f"{name}.{key}"])
     assert (second["steps"], second["buffer"]["added"], second["args"]["gamma"]) == (32, 32, 0.5)
     Path("first/best.pt").unlink()
-    assert script.cli("--resume", "run", "--total-timesteps", 64).code == 0
+    assert script.reopen("--resume", "run", "--total-timesteps", 64).code == 0
     assert "does not fit" in script.cli(*script.words(init_from="first", run_dir="wide", hidden_sizes=[9])).err
 
 
@@ -186,7 +186,7 @@ def test_a_warm_start_forgets_the_validation_scores_of_other_data(script):
     assert not torch.equal(checkpoint()["agent"][actor], saved["agent"][actor])
 
 
-@only("vpg")
+@only("ppo_discrete")
 @pytest.mark.parametrize("verdict", [False, np.False_, torch.tensor(False)])
 def test_a_callback_sees_each_evaluation_and_can_stop_the_run(script, verdict):
     seen = []
@@ -219,8 +219,8 @@ def test_a_simulator_that_opens_once_on_the_machine_is_refused_before_its_first_
                         **extra)
 
 
-@only("vpg")
+@only("ppo_discrete")
 def test_a_resume_drops_an_evaluation_of_another_kind(script):
     greedy = script.tiny_run()["eval_returns"]
-    assert script.train(script.Args(resume="run", eval_greedy=False))["eval_returns"] not in (greedy, [])
-    assert script.train(script.Args(resume="run", eval_episodes=0))["eval_returns"] == []
+    assert script.resume(eval_greedy=False)["eval_returns"] not in (greedy, [])
+    assert script.resume(eval_episodes=0)["eval_returns"] == []
