@@ -27,7 +27,7 @@ critics have LayerNorm, and the noise in acting lasts several steps, which explo
 import copy
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Annotated, Any, NamedTuple, cast
@@ -302,7 +302,7 @@ class Envs:
         for i in ended:
             first_obs, self.infos[i] = self.envs[i].reset()
             self.obs[i] = self.agent.encode([first_obs])[0]
-        paid, *ends = torch.from_numpy(outcome.astype("f")).to(obs).unbind()
+        paid, *ends = torch.from_numpy(outcome.astype("f")).to(obs.device).unbind()
         return Transitions(obs, action, paid, next_obs, *ends)
 
 
@@ -379,6 +379,7 @@ import signal
 import sys
 import time
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
@@ -433,14 +434,6 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def find_maker(env_id: str) -> Any:
-    """The class or function that an id names in a file or in this script, or else the id, for the registry."""
-    file, _, name = env_id.rpartition(":")
-    sys.path += sorted({os.path.abspath(Path(file).parent), os.getcwd()} - set(sys.path)) if file else []
-    own = {name: kind for name, kind in globals().items() if gym.Env in getattr(kind, "__mro__", ())}
-    return (runpy.run_path(file) if file.endswith(".py") and Path(file).is_file() else own).get(name, env_id)
-
-
 def make_env(maker: Any, /, **options: Any) -> Any:
     limit = options.pop("max_episode_steps", getattr(maker, "max_episode_steps", None))
     if not callable(maker) or gym.Env in getattr(maker, "__mro__", ()):
@@ -448,6 +441,15 @@ def make_env(maker: Any, /, **options: Any) -> Any:
     takes_limit = limit and re.search(r"max_episode_steps|\*\*", str(inspect.signature(maker)))
     env = maker(**options, max_episode_steps=limit) if takes_limit else maker(**options)
     return gym.wrappers.TimeLimit(env, limit) if limit and isinstance(env, gym.Env) else env
+
+
+def env_maker(args: Args, env: Callable | None = None) -> Callable:
+    """Makes environments from `env` or, by their id, from a file, a class of this script or Gymnasium's registry."""
+    file, _, name = args.env_id.rpartition(":")
+    sys.path += sorted({os.path.abspath(Path(file).parent), os.getcwd()} - set(sys.path)) if file else []
+    own = {name: kind for name, kind in globals().items() if gym.Env in getattr(kind, "__mro__", ())}
+    makers = runpy.run_path(file) if file.endswith(".py") and Path(file).is_file() else own
+    return partial(make_env, env or makers.get(name, args.env_id), **args.env_kwargs)
 
 
 def open_envs(stack: contextlib.ExitStack, make: Callable, count: int, known: Any) -> list[Any]:
@@ -582,7 +584,7 @@ class Run:
         self.device = args.device if args.device != "auto" else "cuda" if is_wide else "cpu"
         self.compiled = partial(extra("compiling").compiled, bfloat16=args.bfloat16) if args.compile else lambda f: f
         torch.set_num_threads(args.num_threads)
-        self.make = partial(make_env, env or find_maker(args.env_id), **args.env_kwargs)
+        self.make = env_maker(args, env)
         make = extra("subprocesses").in_subprocess(self.make) if args.async_envs else self.make
         if flags.keys() - {"total_timesteps", "seed", "run_dir"} and (guards := extra("guards", needed=False)):
             make = guards.guarded(make, args.model_dump())  # refuses a mistake sooner, and more clearly
@@ -624,8 +626,8 @@ class Run:
         except (KeyboardInterrupt, SystemExit):
             require(self.signalled_at < math.inf, "The environment called sys.exit.", RuntimeError)
             self.save()
-            status = "interrupted"
-            print(f'Saved. Continue with: python {sys.argv[0]} --resume "{self.folder}" --env-id "{args.env_id}"')
+            status, again = "interrupted", f' --env-id "{args.env_id}"' if ":" in args.env_id else ""
+            print(f'Saved. Continue with: python {sys.argv[0]} --resume "{self.folder}"{again}')
             raise
         finally:
             self.result = {"script": SCRIPT, "env_id": args.env_id, "seed": args.seed, "status": status} | {
@@ -714,7 +716,7 @@ def train(args: Args, env: Callable | None = None, callback: Callable | None = N
 
 def play(path: str, flags: dict[str, Any]) -> None:
     args = saved_args(read_checkpoint(path)["args"], flags)
-    make, args.eval_episodes = partial(make_env, find_maker(args.env_id), **args.env_kwargs), args.eval_episodes or 20
+    make, args.eval_episodes = env_maker(args), args.eval_episodes or 20
     if flags.get("video") or flags.get("render"):
         make, args.eval_envs = extra("video").shown(make, flags.get("video"), args.render), 1
     returns, metrics = evaluate(load_agent(path), make, args, tqdm(unit=" steps", delay=5, leave=False).update)
