@@ -445,6 +445,19 @@ def require_pair_fits(model: Any, row: Row) -> None:
     prompt_tokens(model, row["prompt"], longest + 1)  # with the end token
 
 
+class DataStamp:
+    """A checksum of what --data held, which a checkpoint keeps. A file may move before --resume, but not change."""
+
+    def __init__(self, arrays: Sequence[Any]) -> None:
+        self.checksum = zlib.crc32(b"".join(np.asarray(array).tobytes() for array in arrays))
+
+    def state_dict(self) -> dict[str, int]:
+        return {"checksum": self.checksum}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        require(state["checksum"] in (self.checksum, None), "--data does not hold the data that this run began with.")
+
+
 class Task:
     """The pairs. A bad row is refused here, before any training."""
 
@@ -454,7 +467,7 @@ class Task:
         self.training, self.held_out = split_rows(list(rows.values()), args.validation_fraction)
         evaluated = self.held_out or self.training
         self.evaluated = random.Random(0).sample(evaluated, len(evaluated))
-        self.checksum = zlib.crc32(json.dumps([self.training, self.evaluated]).encode())
+        self.stamp = DataStamp([json.dumps(list(rows.values())).encode()] if args.data else [])
         self.name = Path(args.data).name if args.data else "sorting"
 
 
@@ -558,8 +571,6 @@ class Run:
         self.agent = make_agent(args).to(self.device)
         self.agent.load_state_dict(origin.get("agent", self.agent.state_dict()))
         self.task = Task(args, self.agent.model)
-        require(not resume or origin["data_checksum"] == self.task.checksum,
-                "--data does not hold the data that this run began with.")
 
     def lock_folder(self) -> None:
         try:
@@ -573,9 +584,9 @@ class Run:
     @contextlib.contextmanager
     def training(self, **parts: Any) -> Iterator[None]:
         """Surrounds the loop. The agent and `parts` (anything with a state_dict) are saved, and restored on resume."""
-        args, task, self.parts, status = self.args, self.task, parts, "failed"
-        for name in parts if self.saved else ():
-            parts[name].load_state_dict(self.saved.pop(name))
+        args, task, self.parts, status = self.args, self.task, {"data": self.task.stamp} | parts, "failed"
+        for name in self.parts if self.saved else ():
+            self.parts[name].load_state_dict(self.saved.pop(name))
         if not self.saved:
             self.lock_folder()
             self.require_no_run()
@@ -643,7 +654,7 @@ class Run:
 
     def write_scalars(self, scalars: dict[str, Any], prefix: str = "") -> None:
         for name, value in scalars.items():
-            self.events.add_scalar(prefix + name, value, self.steps)
+            self.events.add_scalar(prefix + name, np.mean(value), self.steps)
 
     def log(self, losses: dict[str, Any]) -> None:
         """Takes floats and tensors. At most every 1,000 steps it writes them, and stops on one that is not finite."""
@@ -670,7 +681,7 @@ class Run:
     def save(self, file: str = "checkpoint.pt", only: dict[str, Any] | None = None) -> None:
         as_numbers("agent's weight", [weight.sum().item() for weight in self.agent.state_dict().values()])
         head = {"format": 2, "script": SCRIPT, "args": self.args.model_dump(exclude={"run_dir", "resume", "init_from"}),
-                "agent": self.agent.state_dict(), "data_checksum": self.task.checksum, "exports": self.exports}
+                "agent": self.agent.state_dict(), "exports": self.exports}
         state = only or {name: part.state_dict() for name, part in self.parts.items()}
         write_atomically(self.folder / file, head | state | {name: getattr(self, name) for name in PROGRESS})
 

@@ -1,7 +1,7 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["torch>=2.6", "gymnasium[classic-control]>=1.3", "tyro>=0.9.20", "tensorboard>=2.18", "numpy>=1.26",
-#                 "tqdm>=4.66", "pydantic>=2.7", "filelock>=3.20.1", "imageio[ffmpeg]>=2.35", "pygame-ce>=2.5"]
+# dependencies = ["torch>=2.6", "gymnasium>=1.3", "numpy", "pydantic>=2", "tyro>=1", "tensorboard", "tqdm", "filelock",
+#                 "pygame-ce>=2.5"]
 # ///
 """PPO plays Snake: a game of your own, written so that many boards step at once.
 
@@ -26,17 +26,20 @@ on a run folder takes the newest checkpoint before each game, so you can watch a
 """
 
 import math
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Annotated, Any, NamedTuple, cast
 
 import gymnasium as gym
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from gymnasium import spaces
+from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+Fraction = Annotated[float, Field(ge=0, le=1)]
 HEAD = 1  # the planes of an observation are the apple, the head, the body and the tail
 
 
@@ -74,7 +77,7 @@ def generalized_advantages(reward: Tensor, value: Tensor, next_value: Tensor, te
 
 
 def standardize(x: Tensor) -> Tensor:
-    """(x - mean) / std, over all elements."""
+    """(x - mean) / std, over all elements. The std divides by n, so that one element gives 0 and not NaN."""
     return (x - x.mean()) / (x.std(correction=0) + 1e-8)
 
 
@@ -102,47 +105,58 @@ def approximate_kl(log_ratio: Tensor) -> Tensor:
 
 def clip_gradient(parameters: Iterable[Tensor], max_norm: float) -> None:
     """g ← g min(1, max_norm / ‖g‖), for the gradient g of all the parameters together."""
-    nn.utils.clip_grad_norm_(parameters, max_norm)
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    scale = (max_norm / (torch.cat([gradient.flatten() for gradient in gradients]).norm() + 1e-6)).clamp(max=1)
+    for gradient in gradients:
+        gradient.mul_(scale)
 
 
-Fraction = Annotated[float, Field(ge=0, le=1)]
-
-
-@dataclass(kw_only=True)
-class Hyperparameters:
+class Hyperparameters(BaseModel):
     """Trains PPO on the game of Snake, which is in the file."""
 
-    learning_rate: PositiveFloat = 2e-3
-    """Adam's step size."""
-    anneal_lr: bool = True
-    """Lower the learning rate linearly to 0 over the budget."""
-    gamma: Fraction = 0.95
-    """γ, the discount."""
-    gae_lambda: Fraction = 0.9
-    """λ: 0 trusts the critic, 1 trusts the rewards."""
-    num_envs: PositiveInt = 128
-    """N, boards stepped together."""
-    num_steps: PositiveInt = 16
-    """T, steps of each board in a rollout."""
-    update_epochs: PositiveInt = 2
-    """K, passes over each rollout."""
-    num_minibatches: PositiveInt = 8
-    """Gradient steps in each pass."""
-    clip_coef: PositiveFloat = 0.2
-    """ε, how far the probability ratio may move from 1 and still earn credit."""
-    vf_coef: NonNegativeFloat = 0.5
-    """c1, the weight of the value loss."""
-    ent_coef: NonNegativeFloat = 0.01
-    """c2, the weight of the entropy bonus."""
-    max_grad_norm: PositiveFloat = 0.5
-    """The gradient is scaled down to this length if it is longer."""
-    hidden_sizes: Sequence[PositiveInt] = (128,)
-    """Widths of the layers after the convolutions."""
-    board_size: PositiveInt = 10
-    """The side of the board, from 4 to 64."""
+    total_timesteps: PositiveInt = 1_000_000  # The budget of environment steps, summed over the environments.
+    learning_rate: PositiveFloat = 2e-3  # Adam's step size.
+    anneal_lr: bool = True  # Lower the learning rate linearly to 0 over the budget.
+    gamma: Fraction = 0.95  # γ, the discount.
+    gae_lambda: Fraction = 0.9  # λ: 0 trusts the critic, 1 trusts the rewards.
+    num_envs: PositiveInt = 128  # N, boards stepped together.
+    num_steps: PositiveInt = 16  # T, steps of each board in a rollout.
+    update_epochs: PositiveInt = 2  # K, passes over each rollout.
+    num_minibatches: PositiveInt = 8  # Gradient steps in each pass.
+    clip_coef: PositiveFloat = 0.2  # ε, how far the probability ratio may move from 1 and still earn credit.
+    vf_coef: NonNegativeFloat = 0.5  # c1, the weight of the value loss.
+    ent_coef: NonNegativeFloat = 0.01  # c2, the weight of the entropy bonus.
+    max_grad_norm: PositiveFloat = 0.5  # The gradient is scaled down to this length if it is longer.
+    hidden_sizes: list[PositiveInt] = [128]  # Widths of the layers after the convolutions.
+    board_size: Annotated[int, Field(ge=4, le=64)] = 10  # The side of the board.
 
-    total_timesteps: PositiveInt = 1_000_000
-    """The budget of environment steps, summed over the environments."""
+
+class UsageError(gym.error.Error, ValueError):
+    """A mistake that the user can mend. The command line prints it without a traceback."""
+
+
+def require(condition: object, complaint: str, error: type[Exception] = UsageError) -> None:
+    if not condition:
+        raise error(complaint)
+
+
+def as_numbers(name: str, batch: Sequence[Any], shape: tuple[int, ...] = (), finite: bool = True) -> np.ndarray:
+    """A copy as [batch, *shape]. An item of the batch may be a number, a list, an array or a tensor."""
+    try:
+        numbers = np.concatenate(batch, axis=None, dtype=float).reshape(len(batch), *shape)
+    except (TypeError, ValueError):
+        raise UsageError(f"The {name} must be numeric, with shape {shape}, and not {batch[0]!r:.100}.") from None
+    require(not finite or np.isfinite(numbers).all(), f"The {name} is not finite.", FloatingPointError)
+    return numbers
+
+
+class Transitions(NamedTuple):
+    obs: Tensor
+    action: Tensor
+    reward: Tensor
+    next_obs: Tensor  # where an episode ends, its last observation, and not the next episode's first
+    terminated: Tensor
+    truncated: Tensor
 
 
 HEADINGS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])  # the moves: up, right, down, left
@@ -197,17 +211,6 @@ class Boards:
         return np.arange(4) != (self.heading[:, None] + 2) % 4
 
 
-class Transitions(NamedTuple):
-    """Steps of experience. Where an episode ends, next_obs is its last observation, not the next one's first."""
-
-    obs: Tensor
-    action: Tensor
-    reward: Tensor
-    next_obs: Tensor
-    terminated: Tensor
-    truncated: Tensor
-
-
 def conv_net(channels: int, size: int, convolutions: Sequence[tuple[int, int, int]],
              hidden_sizes: Sequence[int]) -> tuple[nn.Sequential, int]:
     """Convolutions given as (filters, width, stride), then linear layers, each with a ReLU; and its output's size."""
@@ -251,7 +254,8 @@ class Agent(nn.Module):
     @torch.inference_mode()
     def judge_many(self, observations: Sequence[Any], action_masks: Sequence[Any]) -> tuple[Tensor, Tensor]:
         """`forward`, for observations and masks as the environment gives them."""
-        planes = as_input(self, *observations).view(-1, *self.observation_space.shape)
+        boards = as_numbers("observation", observations, self.observation_space.shape)
+        planes = torch.from_numpy(boards.astype("f")).to(next(self.parameters()))
         masks = np.array([np.ones(4) if mask is None else mask for mask in action_masks], bool)
         require(masks.shape[1:] == (4,) and masks.any(axis=1).all(), "A mask needs 4 entries and a legal move.")
         return self(centred_on_head(planes), torch.from_numpy(masks).to(planes.device))
@@ -272,6 +276,28 @@ class Agent(nn.Module):
         return self.judge(obs)[1].item()
 
 
+class SnakeEnvs:
+    """The training boards, restarted as they end. `obs` and `mask` are the current ones."""
+
+    def __init__(self, count: int, size: int, device: str = "cpu", on_step: Callable = lambda *_: None) -> None:
+        self.boards = Boards(count, size, np.random.default_rng(random.getrandbits(32)))
+        self.device, self.on_step = device, on_step
+        self.obs, self.mask = self.tensors(self.boards.planes(), self.boards.masks())
+
+    def tensors(self, *arrays: np.ndarray) -> list[Tensor]:
+        return [torch.from_numpy(array).to(self.device) for array in arrays]
+
+    def step(self, action: Tensor) -> Transitions:
+        boards, obs = self.boards, self.obs
+        reward, terminated, truncated = boards.step(action.cpu().numpy())
+        next_obs, outcome = self.tensors(boards.planes(), np.array([reward, terminated, truncated], np.float32))
+        ended = np.flatnonzero(terminated | truncated)
+        self.on_step(reward, ended, {i: {"episode_metrics": {"apples": boards.length[i] - 3}} for i in ended})
+        boards.restart(ended)
+        self.obs, self.mask = self.tensors(boards.planes(), boards.masks())
+        return Transitions(obs, action, outcome[0], next_obs, outcome[1], outcome[2])
+
+
 def minibatches(tensors: Sequence[Tensor], epochs: int, count: int) -> Iterator[tuple[Tensor, ...]]:
     """In each epoch, shuffles the [steps, envs, ...] tensors alike and deals them into `count` minibatches."""
     rows = [tensor.flatten(0, 1) for tensor in tensors]
@@ -280,34 +306,36 @@ def minibatches(tensors: Sequence[Tensor], epochs: int, count: int) -> Iterator[
         yield from zip(*(tensor[order].tensor_split(count) for tensor in rows), strict=True)
 
 
-def train(args: "Args", callback: Callable | None = None) -> dict[str, Any]:
-    """Trains an agent and returns the contents of result.json."""
-    run = Run(args, callback=callback)  # counts steps, logs, evaluates and saves; it is below the line, with `envs`
-    args = run.args  # on --resume, the saved settings
-    agent = Agent(args, run.observation_space, run.action_space).to(run.device)
+def update(agent: Agent, optimizer: torch.optim.Optimizer, args: Hyperparameters, view: Tensor, mask: Tensor,
+           action: Tensor, old_log_prob: Tensor, advantage: Tensor, target: Tensor) -> dict[str, Tensor]:
+    # 4. Form the loss.
+    logits, value = agent(view, mask)
+    log_prob, entropy = softmax_log_prob_and_entropy(logits, action)
+    log_ratio = log_prob - old_log_prob
+    policy_loss = clipped_surrogate_loss(log_ratio, advantage, args.clip_coef)
+    value_loss = nn.functional.mse_loss(value, target)
+    loss = policy_loss + args.vf_coef * value_loss - args.ent_coef * entropy.mean()
+
+    # 5. Take a gradient step.
+    optimizer.zero_grad()
+    loss.backward()
+    clip_gradient(agent.parameters(), args.max_grad_norm)
+    optimizer.step()
+    return {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy.mean(),
+            "approx_kl": approximate_kl(log_ratio)}
+
+
+def learn(run: "Run", args: Hyperparameters) -> None:
+    """`run` counts steps, logs, evaluates and saves. It is below the line, where nothing affects the learning."""
+    agent, size = run.agent, args.num_envs * args.num_steps
+    require(args.num_minibatches <= size <= args.total_timesteps,
+            f"--num-envs × --num-steps is {size}, and must lie between --num-minibatches and --total-timesteps.")
     optimizer = torch.optim.Adam(agent.parameters(), args.learning_rate, eps=1e-5, fused=True)
+    step = run.compiled(partial(update, agent, optimizer, args))  # as it is, without --compile
 
-    @compilable(run, optimizer)
-    def update(view: Tensor, mask: Tensor, action: Tensor, old_log_prob: Tensor, advantage: Tensor,
-               target: Tensor) -> dict[str, Tensor]:
-        # 4. Form the loss.
-        logits, value = agent(view, mask)
-        log_prob, entropy = softmax_log_prob_and_entropy(logits, action)
-        log_ratio = log_prob - old_log_prob
-        policy_loss = clipped_surrogate_loss(log_ratio, advantage, args.clip_coef)
-        value_loss = nn.functional.mse_loss(value, target)
-        loss = policy_loss + args.vf_coef * value_loss - args.ent_coef * entropy.mean()
-
-        # 5. Take a gradient step.
-        optimizer.zero_grad()
-        loss.backward()
-        clip_gradient(agent.parameters(), args.max_grad_norm)
-        optimizer.step()
-        return {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy.mean(),
-                "approx_kl": approximate_kl(log_ratio)}
-
-    with run.training(agent, optimizer=optimizer) as envs:
-        while run.continues(args.num_envs * args.num_steps):
+    with run.training(optimizer=optimizer):
+        envs = SnakeEnvs(args.num_envs, args.board_size, run.device, run.note_step)
+        while run.continues(size):
             if args.anneal_lr:
                 optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - run.steps / args.total_timesteps)
 
@@ -333,946 +361,8 @@ def train(args: "Args", callback: Callable | None = None) -> dict[str, Any]:
             # 3. For K epochs, update on each minibatch.
             batch = views, masks, rollout.action, old_log_probs, standardize(advantages), advantages + values
             for minibatch in minibatches(batch, args.update_epochs, args.num_minibatches):
-                losses = update(*minibatch)
+                losses = step(*minibatch)
             run.log(losses)
-    return run.result
-
-
-# ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
-# Stamped from PlainRL's algos/_support/ by `make stamp`. In a copy it is ordinary code, and yours to edit.
-
-import atexit
-import contextlib
-import copy
-import errno
-import functools
-import gc
-import json
-import os
-import random
-import re
-import shlex
-import shutil
-import signal
-import sys
-import threading
-import time
-import traceback
-import warnings
-import zipfile
-from collections import Counter, defaultdict, deque
-from dataclasses import asdict
-from importlib.metadata import version
-from pathlib import Path
-from typing import ClassVar, Self, get_origin
-
-import filelock
-import tyro
-from gymnasium import spaces
-from gymnasium.envs.registration import EnvSpec
-from pydantic import NonNegativeInt, TypeAdapter, ValidationError
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils.tensorboard import SummaryWriter
-from tqdm import tqdm
-
-SCRIPT = "ppo_snake"  # written into checkpoints, so that a renamed copy still opens them
-
-
-# ── Refusals
-class UsageError(ValueError):
-    """A mistake that the user can mend. The command line prints it without a traceback."""
-
-
-def require(condition: object, complaint: str) -> None:
-    if not condition:
-        raise UsageError(complaint)
-
-
-def require_finite(name: str, values: Any, step: int) -> None:
-    if 0 in np.isfinite(values).tobytes():  # as `not all()`, and several times quicker on small arrays
-        raise FloatingPointError(f"The {name} is not finite at step {step}.")
-
-
-def require_memory(size: int, flags: str = "--buffer-size") -> None:
-    complaint = f"This run needs at least {size / 1e9:,.1f} GB of memory, which it cannot have. Lower {flags}."
-    require(not hasattr(os, "sysconf") or size < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), complaint)
-    try:
-        np.empty(size, np.uint8)  # touches no page, but meets a limit such as `ulimit -v`
-    except MemoryError:
-        raise UsageError(complaint) from None
-
-
-def as_number(name: str, value: Any) -> Any:
-    array = np.asarray(value.tolist() if isinstance(value, Tensor) else value)
-    if array.size != 1 or array.dtype.kind not in "biuf":
-        raise UsageError(f"{name} must be a number, not {value!r}.")
-    return array.item()
-
-
-def plain(value: Any, name: str, as_json: bool = False) -> Any:
-    """The value in a form that loads without pickle."""
-    if type(value) in (type(None), bool, int, float, str):
-        return value
-    if isinstance(value, dict):
-        converted = copy.copy(value) if hasattr(value, "_metadata") else {}  # a state dict has its modules' versions
-        converted.update({plain(key, name): plain(item, f"{name}[{key!r}]", as_json) for key, item in value.items()})
-        return converted
-    if isinstance(value, list | tuple):
-        return (list if as_json or isinstance(value, list) else tuple)(plain(item, name, as_json) for item in value)
-    if not as_json and (torch.is_tensor(value) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")):
-        return value if torch.is_tensor(value) else torch.from_numpy(value.copy())
-    require(isinstance(value, np.ndarray | np.generic | Tensor | Path), f"{name} cannot be saved: it is {type(value)}.")
-    return str(value) if isinstance(value, Path) else plain(value.tolist(), name, as_json)
-
-
-# ── Flags
-LIMITS = {"num_envs": 100_000, "num_threads": 1024, "num_workers": 1024, "stop_return": math.inf}
-FREE_FLAGS = ("total_timesteps", "device", "num_threads", "async_envs", "run_dir", "eval_every", "eval_episodes",
-              "eval_envs", "eval_greedy", "checkpoint_every", "stop_return", "resume", "data", "test_data",
-              "compile", "bfloat16")  # may change on --resume
-
-
-@dataclass(kw_only=True)
-class Args(Hyperparameters):
-    compile: bool = False
-    """Run each update as one compiled graph. It needs a C++ compiler, and about half a minute the first time."""
-    bfloat16: bool = False
-    """With --compile, make convolutions and wide matrix products in 16 bits. It pays on a processor that has them."""
-    seed: NonNegativeInt = 1
-    """The same seed gives the same run on a CPU."""
-    device: str = "auto"
-    """auto, cpu, cuda, cuda:N or mps."""
-    num_threads: PositiveInt = 1
-    """CPU threads for PyTorch. More can help a run that is alone, and badly slow runs side by side."""
-    run_dir: str | None = None
-    """The folder to write; by default a new one under runs/."""
-    eval_every: NonNegativeInt = 200_000
-    """Steps between evaluations; 0 evaluates only at the end."""
-    eval_episodes: NonNegativeInt = 20
-    """Episodes in an evaluation; 0 never evaluates, and opens no environment for it."""
-    eval_envs: NonNegativeInt = 0
-    """Episodes that an evaluation plays side by side; 0 means up to 20, or one if --num-envs is 1."""
-    eval_greedy: bool = True
-    """Take the best action in evaluation and --play, and not a sampled one."""
-    checkpoint_every: NonNegativeFloat = 60.0
-    """Seconds between checkpoints."""
-    stop_return: float | None = None
-    """Stop once an evaluation's mean return reaches this or, with no evaluation, that of 100 training episodes."""
-    init_from: str | None = None
-    """Start a new run from the agent of this run folder or .pt file."""
-    resume: str | None = None
-    """Continue this run folder with its saved settings."""
-    play: str | None = None
-    """Evaluate this run folder or .pt file instead of training."""
-    render: bool = False
-    """With --play: show the episodes in a window."""
-    video: str | None = None
-    """With --play: write the first episode to this .gif or .mp4 file."""
-
-    former: ClassVar[dict[str, Any]] = {}  # for a checkpoint older than a flag, if its default changes behaviour
-    given = cast(Any, ())  # the flags that the user gave: a resumed run takes the others from its checkpoint
-    home = cast(Any, None)  # where a saved run began, and so where its environment may lie
-    factory = cast(Any, None)  # the `env` that `train` was given
-    cleanup = cast(Any, None)  # see closing_its_run
-    env_kwargs: ClassVar[dict[str, Any]] = {}  # the problem is in this file
-
-    def __new__(cls, **flags: Any) -> Self:
-        args = super().__new__(cls)
-        args.given = tuple(flags)
-        return args
-
-    @property
-    def env_id(self) -> str:
-        return f"Snake-{self.board_size}x{self.board_size}"
-
-
-def as_flag(name: Any) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def checked(flags: dict[str, Any]) -> Args:
-    """The flags as JSON values, with each in its range, and 1e6 a whole number."""
-    flags = {name: json.loads(value) if name == "env_kwargs" and isinstance(value, str)
-             else plain(value, as_flag(name), as_json=True) for name, value in flags.items()}
-    try:
-        args = TypeAdapter(Args).validate_python(flags)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise UsageError(f"{as_flag(problem['loc'][0])} cannot be {problem['input']!r}: {problem['msg']}.") from None
-    for name, value in vars(args).items():
-        limit = LIMITS.get(name, 2**62 if isinstance(value, int) else 1e300)
-        require(not isinstance(value, int | float) or abs(value) <= limit,
-                f"{as_flag(name)} cannot be {value}: its limit is {limit:,}.")
-    return args
-
-
-def given_flags(args: Args) -> dict[str, Any]:
-    flags, defaults = asdict(checked(asdict(args))), asdict(checked(asdict(Args())))
-    return {name: value for name, value in flags.items() if name in args.given or value != defaults[name]}
-
-
-def same_environment(old: str, new: str) -> bool:
-    """Its file may have moved, and one that came from Python may since have got an id."""
-    return new == old or old.startswith("<") or (".py:" in old and Path(old).name == Path(new).name)
-
-
-def saved_args(checkpoint: dict[str, Any], **given: Any) -> Args:
-    """A checkpoint's settings, under the flags that the user gave. It has no say in what is written, or where."""
-    saved = {name: value for name, value in ({"eval_envs": 1} | Args.former | checkpoint["args"]).items()
-             if name not in ("run_dir", "resume", "play", "render", "video", "predict")}
-    old_id, new_id = saved.get("env_id", ""), (saved | given).get("env_id", "")
-    if "env_kwargs" in given and same_environment(old_id, new_id):
-        given["env_kwargs"] = saved["env_kwargs"] | given["env_kwargs"]
-    args = checked(saved | given)
-    args.given, args.home = tuple(given), str(checkpoint["home"]) if new_id == old_id else None
-    return args
-
-
-def resumed_args(args: Args, checkpoint: dict[str, Any]) -> Args:
-    """The saved settings, with the changes that resuming allows."""
-    require(os.path.realpath(args.run_dir or str(args.resume)) == os.path.realpath(str(args.resume)),
-            "--resume continues in the same folder. Leave out --run-dir, or copy the folder first.")
-    args = saved_args(checkpoint, **given_flags(args) | {"run_dir": args.resume})
-    for name, old in asdict(saved_args(checkpoint)).items():
-        new = getattr(args, name)
-        require(name in FREE_FLAGS or (same_environment(old, new) if name == "env_id" else new == old),
-                f"{as_flag(name)} cannot change from {old} to {new} on --resume. Leave it out, or use --init-from.")
-    require(args.total_timesteps >= checkpoint["steps"],
-            f"--total-timesteps is below the {checkpoint['steps']} steps that this run has taken.")
-    return args
-
-
-def new_args(args: Args, origin: dict[str, Any]) -> Args:
-    """A new run's settings. Those that give weights their meaning default to the ones that --init-from has saved."""
-    if len(args.given) >= len(asdict(args)):  # as from dataclasses.replace, which passes on the defaults too
-        args.given = ()
-    saved = asdict(saved_args(origin)) if origin else {}
-    given = given_flags(args)
-    args = checked({name: saved[name] for name in ("norm_obs", "norm_reward", "layer_norm") if name in saved} | given)
-    args.given = tuple(given)
-    return args
-
-
-def choose_device(args: Args) -> torch.device:
-    if args.device == "auto":  # a small network spends longer reaching a GPU than computing on a CPU
-        return torch.device("cuda" if max(args.hidden_sizes, default=0) >= 512 and torch.cuda.is_available() else "cpu")
-    gpus = [f"cuda:{n}" for n in range(torch.cuda.device_count())]
-    present = ["cpu", *(["cuda", *gpus] if gpus else []), *(["mps"] if torch.backends.mps.is_available() else [])]
-    require(args.device in present, f"--device {args.device} is not available. Choose from auto, {', '.join(present)}.")
-    return torch.device(args.device)
-
-
-def require_room(args: Args, inputs: int) -> None:
-    """Lower bounds: a weight has a gradient and two moments, and a row of a batch has its activations."""
-    require_memory(16 * sum(m * n for m, n in pairwise(args.hidden_sizes)), "--hidden-sizes")
-    rows = max(vars(args).get("batch_size", 1), vars(args).get("num_envs", 1) * vars(args).get("num_steps", 1))
-    require_memory(rows * (inputs + 4 * sum(args.hidden_sizes)), "--num-envs, --num-steps or --batch-size")
-
-
-def require_one_rollout(args: Args) -> None:
-    require(args.total_timesteps >= args.num_envs * args.num_steps,
-            f"--total-timesteps {args.total_timesteps} is too small for one update: raise it to "
-            f"--num-envs × --num-steps = {args.num_envs * args.num_steps}, or lower those.")
-
-
-def require_minibatches(args: Args) -> None:
-    require(args.num_minibatches <= args.num_envs * args.num_steps,
-            "--num-minibatches cannot exceed the steps in a rollout, --num-envs × --num-steps.")
-
-
-# ── Spaces
-def describe_space(space: gym.Space) -> tuple[str, dict[str, Any]]:
-    """A space as plain data, so that an agent loads without its environment and without pickle."""
-    if isinstance(space, spaces.Dict):
-        return "Dict", {key: describe_space(part) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return "Tuple", {str(i): describe_space(part) for i, part in enumerate(space)}
-    names = {"Box": "low high", "Discrete": "n start", "MultiDiscrete": "nvec start", "MultiBinary": "n"}
-    kind = next((kind for kind in names if isinstance(space, getattr(spaces, kind))), "")
-    require(kind, f"The space {space} does not fit a network. Wrap the environment so that it gives a Box.")
-    return kind, {name: torch.tensor(np.array(getattr(space, name))) for name in names[kind].split()}
-
-
-def require_same_spaces(known: Sequence[Any], env: Any) -> None:
-    """`known` are described spaces. Gymnasium's == would overlook the order of keys, and a change of tiny bounds."""
-    def same(a: Any, b: Any) -> bool:
-        if isinstance(a, Tensor):  # another processor may round a bound otherwise
-            return (a.shape, a.dtype) == (b.shape, b.dtype) and torch.allclose(a.double(), b.double(), 1e-6, atol=0)
-        return (a[0], list(a[1])) == (b[0], list(b[1])) and all(map(same, a[1].values(), b[1].values()))
-
-    for old, new in zip(known, (env.observation_space, env.action_space), strict=True):
-        if not same(old, describe_space(new)):
-            raise UsageError(f"The environment has other spaces than the run: {new}, not {rebuild_space(*old)}.")
-
-
-def rebuild_space(kind: str, parts: dict[str, Any]) -> Any:
-    if kind in ("Dict", "Tuple"):
-        built = {key: rebuild_space(*part) for key, part in parts.items()}
-        return spaces.Dict(list(built.items())) if kind == "Dict" else spaces.Tuple(built.values())
-    first, *rest = (part.numpy()[()] for part in parts.values())  # [()] turns a 0-d array into a number
-    if kind in ("Box", "MultiBinary"):
-        return spaces.Box(first, rest[0], first.shape, first.dtype) if rest else spaces.MultiBinary(first.tolist())
-    return (spaces.Discrete if kind == "Discrete" else spaces.MultiDiscrete)(first, start=rest[0], dtype=first.dtype)
-
-
-def holds_pixels(space: gym.Space) -> bool:
-    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.min() == 255
-
-
-def flatten_observations(space: Any, batch: Sequence[Any]) -> np.ndarray:
-    """Copies observations into float32 [batch, features]. Discrete parts become one-hot, pixels 0 to 1."""
-    try:
-        if space.shape is None:
-            parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-            return np.hstack([flatten_observations(part, [obs[key] for obs in batch]) for key, part in parts])
-        rows = np.array(batch, np.float32)
-    except (TypeError, ValueError, LookupError) as error:
-        raise UsageError(f"The observation {batch[0]!r:.100} does not fit its space, {space}: {error!r}") from None
-    if rows.shape[1:] != space.shape and (rows.ndim, space.shape) != (1, (1,)):  # a number may stand for one number
-        raise UsageError(f"An observation has shape {rows.shape[1:]}, but its space has {space.shape}.")
-    rows = rows.reshape(len(batch), -1)
-    if isinstance(space, spaces.Box):
-        return rows / 255 if holds_pixels(space) else rows
-    count = 2 if isinstance(space, spaces.MultiBinary) else space.nvec.ravel() if space.shape else space.n
-    index = rows - np.ravel(getattr(space, "start", 0))
-    if (outside := (index % 1 != 0) | (index < 0) | (index >= count)).any():
-        raise UsageError(f"An observation holds {rows[outside][0]:g}, which is outside its space, {space}.")
-    return np.array([spaces.flatten(space, row.reshape(space.shape)) for row in rows.astype(int)], np.float32)
-
-
-def as_input(agent: Agent, *observations: Any) -> Tensor:
-    """Observations, as the environment gives them, to [batch, features] on the agent's device."""
-    rows = flatten_observations(agent.observation_space, observations)
-    require(np.isfinite(rows).all(), "The observation is not finite.")
-    return torch.from_numpy(rows).to(next(agent.parameters()).device)
-
-
-# ── Environments
-def close_envs(envs: list[Any], keep: int = 0) -> None:
-    while len(envs) > keep:
-        envs.pop().close()
-
-
-def reset_with_seed(env: Any, seed: int) -> Any:
-    """Seeds the spaces too, as an environment may sample them."""
-    for layer in (env, getattr(env, "unwrapped", None)):
-        for offset, name in enumerate(("observation_space", "action_space"), start=1):
-            if isinstance(space := getattr(layer, name, None), gym.Space):
-                space.seed(seed + offset)
-    return env.reset(seed=seed)
-
-
-def checked_step(obs: Any, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]) -> tuple[Any, ...]:
-    if not (isinstance(reward, float) and type(terminated) is type(truncated) is bool):
-        reward = float(as_number("The reward", reward))
-        terminated, truncated = bool(as_number("`terminated`", terminated)), bool(as_number("`truncated`", truncated))
-    return obs, reward, terminated, truncated, info
-
-
-# ── Checkpoints
-def write_atomically(path: Path, content: dict[str, Any]) -> None:
-    """Replaces a .json or .pt file in one step, so that a crash or a full disk leaves the old one whole."""
-    partial, content = path.with_suffix(".partial"), plain(content, path.stem)
-    try:
-        partial.unlink(missing_ok=True)  # it may be a link
-        with partial.open("xb") as file:
-            file.write(json.dumps(content, indent=2).encode()) if path.suffix == ".json" else torch.save(content, file)
-            file.flush()
-            os.fsync(file.fileno())
-        for _ in range(100):  # Windows refuses while a reader has the file open
-            with contextlib.suppress(PermissionError):
-                return os.replace(partial, path)
-            time.sleep(0.1)
-        os.replace(partial, path)
-    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
-        partial.unlink(missing_ok=True)
-        raise OSError(f"Cannot write {path}: {error.__context__ or error}. Any earlier one is whole.") from error
-
-
-def read_checkpoint(path: str | Path, mmap: bool = False) -> dict[str, Any]:
-    file = Path(path, "checkpoint.pt") if Path(path).is_dir() else Path(path)
-    require(file.is_file(), f"There is no {file}. Give the path of a run that has saved one, or start a new run.")
-    try:
-        with zipfile.ZipFile(file) as archive:
-            require(archive.testzip() is None, "A checksum is wrong.")  # torch.load would not notice
-        checkpoint = torch.load(file, map_location="cpu", weights_only=True, mmap=mmap)
-        script, file_format = checkpoint["script"], checkpoint["format"]
-    except Exception as error:
-        raise UsageError(f"{file} is damaged, or is not a PlainRL checkpoint. Use another copy of it.") from error
-    require(script == SCRIPT, f"{file} was written by {script}.py. Open it with that script.")
-    require(file_format == 1, f"{file} has format {file_format}, and this script reads format 1. Use a newer script.")
-    return checkpoint
-
-
-def restore(part: Any, state: dict[str, Any]) -> None:
-    try:
-        part.load_state_dict(state)
-    except (RuntimeError, ValueError, KeyError) as error:
-        raise UsageError(f"The checkpoint does not fit this {type(part).__name__}. Use the script, the data and the "
-                         f"--hidden-sizes in its config.json. {' '.join(str(error).split())[:200]}") from error
-
-
-def warm_start(agent: Agent, weights: dict[str, Any], parts: dict[str, Any]) -> None:
-    """Gives the agent saved weights. A part that was a copy of one of its modules, as a target is, stays one."""
-    copies = [(part, module) for part in parts.values() for module in agent.modules() if type(part) is type(module)
-              and [x.sum() for x in part.parameters()] == [x.sum() for x in module.parameters()]]
-    restore(agent, weights)
-    for part, module in copies:
-        part.load_state_dict(module.state_dict())
-
-
-def load_agent(path: str | Path) -> Agent:
-    """The agent of a run folder (its latest checkpoint) or of a .pt file, on the CPU and in eval() mode."""
-    checkpoint = read_checkpoint(path)
-    agent = Agent(saved_args(checkpoint), *(rebuild_space(*space) for space in checkpoint["spaces"]))
-    restore(agent, checkpoint["agent"])
-    return agent.eval()
-
-
-def seed_everything(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.manual_seed(seed)
-
-
-def random_states(device: torch.device) -> dict[str, Any]:
-    name, keys, *rest = np.random.get_state()
-    states = {"python": random.getstate(), "numpy": (name, np.asarray(keys).tolist(), *rest)}
-    gpu = {} if device.type == "cpu" else {device.type: torch.get_device_module(device).get_rng_state(device)}
-    return states | {"torch": torch.get_rng_state()} | gpu
-
-
-def set_random_states(states: dict[str, Any], device: torch.device) -> None:
-    random.setstate(states["python"])
-    np.random.set_state(states["numpy"])
-    torch.set_rng_state(states["torch"])
-    if device.type in states:
-        torch.get_device_module(device).set_rng_state(states[device.type], device)
-
-
-# ── Evaluation and playback
-def play_side_by_side(agent: Agent, args: Args, envs: list[Any], seeds: Sequence[int], at_step: int,
-                      on_step: Callable[..., Any], first: int) -> Iterator[tuple[float, dict[str, Any]]]:
-    """Plays an episode for each seed to its end, so that short ones count no more than long ones."""
-    env, totals, playing = envs[0], dict.fromkeys(range(len(seeds)), 0.0), list(range(len(seeds)))
-    limit = (env.spec and env.spec.max_episode_steps) or args.env_kwargs.get("max_episode_steps")
-    policy = batch_policy(agent, envs[:len(seeds)], args.eval_greedy)
-    obs, infos = map(list, zip(*map(reset_with_seed, envs, seeds), strict=True))
-    for _ in range(limit if isinstance(limit, int) and limit > 0 else 10_000):
-        rows = [i if i in playing else playing[0] for i in totals]  # an agent's memory needs a batch of one size
-        seen = [obs[i] for i in rows]
-        require_finite("evaluation's observation", flatten_observations(env.observation_space, seen), at_step)
-        actions = policy(seen, [infos[i] for i in rows])
-        if not isinstance(env.action_space, spaces.Discrete):
-            require_finite("evaluation's action", flatten_observations(env.action_space, actions), at_step)
-        for i in playing.copy():
-            obs[i], reward, terminated, truncated, infos[i] = checked_step(*envs[i].step(actions[i]))
-            totals[i] += reward
-            if terminated or truncated:
-                playing.remove(i)
-        on_step(env, first)
-        if not playing:
-            break
-    else:
-        warnings.warn("Evaluation cut an episode at its cap of 10000 steps. Set max_episode_steps.", stacklevel=1)
-    return zip(totals.values(), infos, strict=True)
-
-
-def play_episodes(agent: Agent, args: Args, env: Any, seeds: list[int], at_step: int,
-                  on_step: Callable[..., Any]) -> Iterator[tuple[float, dict[str, Any]]]:
-    """Each one's return, and its last step's info."""
-    envs, forget = [env], getattr(agent, "reset", lambda: None)
-    width = min(len(seeds), args.eval_envs or (1 if vars(args).get("num_envs") == 1 else 20))
-    with contextlib.suppress(Exception):  # a simulator may open only so many times
-        while len(envs) < width and (other := make_env(args)).unwrapped is not env.unwrapped:
-            envs.append(other)
-    try:
-        for first in range(0, len(seeds), len(envs)):
-            forget()
-            yield from play_side_by_side(agent, args, envs, seeds[first:first + len(envs)], at_step, on_step, first)
-    finally:
-        forget()
-        close_envs(envs, keep=1)
-
-
-def evaluate(agent: Agent, args: Args, at_step: int = 0, on_step: Callable[..., Any] = lambda *_: None,
-             **env_options: Any) -> tuple[list[float], dict[str, Any]]:
-    """Returns, and the means of any info["episode_metrics"]. Each evaluation meets the same unseen episodes."""
-    seed_everything(args.seed + 2**31)
-    seeds, metrics = [random.getrandbits(32) for _ in range(args.eval_episodes)], defaultdict(list)
-    with make_env(args, **env_options) as env:
-        require_same_spaces([describe_space(agent.observation_space), describe_space(agent.action_space)], env)
-        require(env.metadata.get("render_modes") or not env_options, f"{args.env_id} has no render mode.")
-        returns, infos = zip(*play_episodes(agent, args, env, seeds, at_step, on_step), strict=True)
-    require_finite("evaluation's reward", returns, at_step)
-    for info in infos:
-        for name, value in (info.get("episode_metrics") or {}).items():
-            require(np.asarray(value).dtype.kind in "biuf", f"The metric {name} must be a number, not {value!r}.")
-            metrics[name].append(np.asarray(value))
-    return list(returns), {name: np.mean(values, axis=0).tolist() for name, values in metrics.items()}
-
-
-def listed(metrics: dict[str, Any]) -> str:
-    return "".join(f"  {name} {np.round(value, 3).tolist()}" for name, value in metrics.items())
-
-
-def record_video(agent: Agent, args: Args, file: Path) -> tuple[list[float], dict[str, Any]]:
-    """Evaluates, and writes up to 2,000 frames of the first episode."""
-    def film(env: gym.Env, episode: int) -> None:
-        require("rgb_array" in env.metadata["render_modes"], f"{args.env_id} has no rgb_array render mode for --video.")
-        timing["fps"] = env.metadata.get("render_fps") or 30
-        if episode == 0 and len(frames) < 2000:
-            frames.append(np.array(env.render()))
-
-    require(file.suffix.lower() in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file, not {file}.")
-    frames, timing = list[Any](), dict[str, Any]()
-    scores = evaluate(agent, args, on_step=film, render_mode="rgb_array")
-    timing = {"duration": max(20, 1000 / timing["fps"]), "loop": 0} if file.suffix.lower() == ".gif" else timing
-    try:
-        import imageio.v3
-        file.parent.mkdir(parents=True, exist_ok=True)
-        imageio.v3.imwrite(file, frames, **timing)
-    except (ImportError, OSError) as error:
-        raise UsageError(f'Cannot write {file}: {str(error).splitlines()[0]}. '
-                         'Videos need a writable path and: pip install "imageio[ffmpeg]"') from error
-    print(f"Wrote {len(frames)} frames to {file}")
-    return scores
-
-
-def play(args: Args, path: str) -> None:
-    agent, args.eval_episodes = load_agent(path).to(choose_device(args)), args.eval_episodes or Args.eval_episodes
-    if args.video or args.render:
-        vars(args).update(eval_envs=1)
-    if args.video:
-        returns, metrics = record_video(agent, args, Path(args.video))
-    if args.render or not args.video:
-        returns, metrics = evaluate(agent, args, render_mode="human") if args.render else evaluate(agent, args)
-    print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} "
-          f"{'greedy' if args.eval_greedy else 'sampled'} episodes{listed(metrics)}")
-
-
-# ── The run
-class Run(contextlib.ExitStack):
-    """All that surrounds the learning: flags, the run folder, logs, evaluation, checkpoints and signals."""
-
-    def __init__(self, args: Args, env: Callable | None = None, callback: Callable | None = None) -> None:
-        super().__init__()
-        if args.cleanup is not None:
-            args.cleanup.push(self)
-        require(not (args.play or args.render or args.video), "--render and --video go with --play, not with training.")
-        require(env is None or callable(env), "env must be a class or a function that makes environments, not one.")
-        name = f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}"
-        self.folder, self.file = Path(args.resume or args.run_dir or name), Path(globals().get("__file__", SCRIPT))
-        self.lock = filelock.FileLock(self.folder / ".lock", blocking=False, thread_local=False)
-        require(self.folder.is_dir() or not args.resume, f"--resume takes a run folder, and {self.folder} is none.")
-        if self.folder.is_dir():  # a new one is made only when nothing is left to refuse
-            self.claim_folder(args)
-        self.saved = read_checkpoint(self.folder) if args.resume else {}
-        self.origin = self.saved or (read_checkpoint(args.init_from) if args.init_from else {})
-        self.args = args = resumed_args(args, self.saved) if self.saved else new_args(args, self.origin)
-        if env is not None:
-            vars(args).update(factory=env, env_id=f"<{getattr(env, '__name__', 'env').strip('<>')}>")
-        self.device, self.on_evaluation = choose_device(args), callback
-        self.callback(set_random_states, random_states(self.device), self.device)
-        self.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(args.num_threads)
-        seed_everything(args.seed)
-        self.envs = [make_env(args)]  # training goes on to use this one, as a simulator may open only once
-        self.callback(close_envs, self.envs)
-        self.observation_space, self.action_space = self.envs[0].observation_space, self.envs[0].action_space
-        if self.origin:
-            require_same_spaces(self.origin["spaces"], self.envs[0])
-        check_setup(args, self.observation_space, self.action_space)
-        self.spaces = [describe_space(self.observation_space), describe_space(self.action_space)]
-        require_room(args, spaces.flatdim(self.observation_space))
-        self.steps, self.eval_step = self.saved.get("steps", 0), self.saved.get("eval_step", 0)
-        self.eval_returns, self.metrics = self.saved.get("eval_returns", []), self.saved.get("metrics", {})
-        if not args.eval_episodes or args.eval_greedy != self.saved.get("args", {}).get("eval_greedy", True):
-            self.eval_returns, self.metrics = [], {}
-        self.recent_returns, self.best_return = deque(self.saved.get("recent_returns", []), maxlen=100), -math.inf
-        with contextlib.suppress(UsageError, KeyError):  # the next evaluation replaces a missing or damaged one
-            self.best_return = read_checkpoint(self.folder / "best.pt")["eval_return"]
-        self.next_log_step, self.stop_signal, self.stopped = 0, 0, False
-
-    def claim_folder(self, args: Args) -> None:
-        """Locks it first: what another process could still change is not worth reading."""
-        try:
-            if (self.folder / ".lock").is_symlink():
-                (self.folder / ".lock").unlink()
-            self.enter_context(self.lock)
-        except filelock.Timeout:
-            raise UsageError(f"Another process is training in {self.folder}. Stop it first.") from None
-        except OSError as error:  # some network drives have no locks
-            require(self.folder.is_dir(), f"Cannot create the run folder: {error}. Choose another --run-dir.")
-        found = [name for name in ("checkpoint.pt", "best.pt", "config.json") if (self.folder / name).exists()]
-        require(args.resume or not found, f"{self.folder} holds a run already. Choose another --run-dir"
-                + (", or continue it with --resume." if "checkpoint.pt" in found else "."))
-
-    @contextlib.contextmanager
-    def training(self, agent: Agent, **parts: Any) -> Iterator[Any]:
-        """Surrounds the loop. The agent and `parts` (anything with a state_dict) are saved, and restored on resume."""
-        args, self.agent, self.parts, status = self.args, agent, {"agent": agent, **parts}, "failed"
-        with self:
-            if self.saved:
-                for name, part in self.parts.items():
-                    restore(part, self.saved.pop(name, {}))
-                set_random_states(self.saved["random_states"], self.device)
-            elif self.origin:
-                warm_start(agent, self.origin["agent"], parts)
-            self.origin, envs = {}, start_envs(self)
-            self.open_folder()
-            try:
-                yield envs
-                self.save()
-                if not args.eval_episodes:
-                    self.report()
-                elif self.eval_step < self.steps or len(self.eval_returns) != args.eval_episodes:
-                    self.evaluate()
-                    self.save()
-                status = "stopped" if self.stopped else "solved" if self.solved() else "finished"
-            except (KeyboardInterrupt, SystemExit) as error:
-                if isinstance(error, SystemExit) and not self.stop_signal:
-                    raise RuntimeError("Something, perhaps the environment, called sys.exit in training.") from error
-                self.save()
-                status = "interrupted"
-                again = [word for name in ("env_id", "reward") if ".py:" in getattr(args, name, "")
-                         for word in (as_flag(name), getattr(args, name))]
-                command = shlex.join([sys.executable, str(self.file), "--resume", str(self.folder), *again])
-                self.say("Saved. Continue with: " + (command.replace("'", '"') if os.name == "nt" else command))
-                raise
-            except RuntimeError:
-                self.snapshot()  # names a weight that is not finite, at which a distribution fails to sample
-                raise
-            finally:
-                self.result = {"script": SCRIPT, "env_id": args.env_id, "seed": args.seed, "status": status,
-                               "steps": self.steps, "train_seconds": self.train_seconds(),
-                               "eval_returns": self.eval_returns, "metrics": self.metrics}
-                write_atomically(self.folder / "result.json", self.result)
-                self.say(f"{status.capitalize()} at step {self.steps:,}, after {self.train_seconds():.1f} s of "
-                         f"training. The run is in {self.folder}")
-
-    def open_folder(self) -> None:
-        self.claim_folder(self.args)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            with contextlib.suppress(ValueError):  # only the main thread can catch signals
-                self.callback(signal.signal, number, signal.signal(number, self.note_signal))
-        self.started_at = time.monotonic() - self.saved.get("train_seconds", 0.0)
-        self.save()  # first, so that a folder with a config.json can be resumed
-        versions = {name: version(name) for name in ("torch", "gymnasium", "numpy", "tyro", "tensorboard")}
-        write_atomically(self.folder / "config.json", asdict(self.args) | {
-            "script": SCRIPT, "file": self.file.name, "versions": {"python": sys.version.split()[0]} | versions})
-        (self.folder / "result.json").unlink(missing_ok=True)
-        self.events = self.enter_context(SummaryWriter(  # the purge voids what a killed run logged after its save
-            str(self.folder), purge_step=self.steps + 1, max_queue=1000, flush_secs=10))
-        self.bar = self.enter_context(tqdm(total=self.args.total_timesteps, initial=self.steps, disable=None,
-                                           unit="step", unit_scale=True, leave=False))
-        self.say(f"Training {SCRIPT} on {self.args.env_id} ({self.device}) in {self.folder}, from step "
-                 f"{self.steps:,}. Schedules span the budget of {self.args.total_timesteps:,}.")
-
-    def continues(self, steps: int) -> bool:
-        """Whether to go on for `steps` more. Evaluates, saves and shows progress when each is due."""
-        self.obey_signals()
-        every = self.args.eval_episodes and self.args.eval_every
-        if every and self.steps // every > self.eval_step // every:
-            self.evaluate()
-        if time.monotonic() - self.saved_at >= self.args.checkpoint_every:
-            self.save()
-        if self.bar.disable and time.monotonic() - self.printed_at >= 30:
-            self.report()
-        self.bar.set_postfix_str(self.progress(), refresh=False)
-        self.bar.update(self.steps - self.bar.n)
-        return not (self.stopped or self.solved()) and self.steps + steps <= self.args.total_timesteps
-
-    def solved(self) -> bool:
-        goal, episodes = self.args.stop_return, self.args.eval_episodes
-        returns = self.eval_returns if episodes else self.recent_returns if len(self.recent_returns) == 100 else []
-        return self.metrics.get("solved") == 1 or bool(goal is not None and returns and np.mean(returns) >= goal)
-
-    def train_seconds(self) -> float:
-        return time.monotonic() - self.started_at
-
-    def log(self, losses: dict[str, Any]) -> None:
-        """Takes floats and tensors, and stops on one that is not finite. Writes them at most every 1,000 steps."""
-        values = {name: loss.item() if isinstance(loss, Tensor) else float(loss) for name, loss in losses.items()}
-        if broken := [name for name, value in values.items() if not math.isfinite(value)]:
-            raise FloatingPointError(f"The loss is not finite at step {self.steps}: {', '.join(broken)}.")
-        if values and self.steps >= self.next_log_step:
-            self.next_log_step = self.steps + 1000
-            self.write_scalars(values, "losses/")
-            self.write_scalars({"charts/SPS": self.steps / self.train_seconds()})
-
-    def write_scalars(self, scalars: dict[str, Any], prefix: str = "") -> None:
-        for name, value in scalars.items():
-            self.events.add_scalar(f"{prefix}{name}", value, self.steps)
-
-    def log_episodes(self, episodes: list[tuple[float, int, dict[str, Any]]]) -> None:
-        """Logs the means of those that ended at this step, since TensorBoard keeps one point for a step."""
-        figures = defaultdict(list)
-        for total, length, metrics in episodes:
-            self.recent_returns.append(total)
-            for name, value in ((metrics or {}) | {"episodic_return": total, "episodic_length": length}).items():
-                figures[name].append(as_number(f"The metric {name}", value))
-        self.write_scalars({name: math.fsum(x) / len(x) for name, x in figures.items() if name != "SPS"}, "charts/")
-
-    def progress(self) -> str:
-        recent = self.recent_returns
-        return f"training return {sum(recent) / len(recent):8.2f}" if recent else ""
-
-    def report(self, news: str = "") -> None:
-        self.say(f"step {self.steps:>9,}  {self.steps / self.train_seconds():6.0f} steps/s  {self.progress()}{news}")
-
-    def say(self, text: str) -> None:
-        tqdm.write(text)
-        sys.stdout.flush()
-        self.printed_at = time.monotonic()
-
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        """Meanwhile the agent is in eval() mode, and training's clock and random streams stand still."""
-        began, states = time.monotonic(), random_states(self.device)
-        modes = {module: module.training for module in self.agent.modules()}
-        try:
-            self.agent.eval()
-            yield
-        finally:
-            for module, mode in modes.items():
-                module.training = mode
-            set_random_states(states, self.device)
-            self.started_at += time.monotonic() - began
-
-    def evaluate(self) -> None:
-        with self.paused():
-            self.eval_returns, self.metrics = evaluate(self.agent, self.args, self.steps, self.obey_signals)
-        self.eval_step, mean = self.steps, float(np.mean(self.eval_returns))
-        scalars = self.metrics | {"return": mean, "train_seconds": self.train_seconds()}
-        self.write_scalars({name: np.mean(value) for name, value in scalars.items()}, "eval/")
-        self.report(f"  {'greedy' if self.args.eval_greedy else 'sampled'} return {mean:8.2f}{listed(self.metrics)}")
-        if mean >= self.best_return:
-            self.best_return = mean
-            write_atomically(self.folder / "best.pt", self.snapshot() | {"eval_return": mean})
-        with self.paused():
-            seed_everything(self.args.seed + self.steps)  # or the callback would draw the same numbers every time
-            verdict: Any = self.on_evaluation and self.on_evaluation(self)
-        self.stopped = self.stopped or (verdict.tolist() if hasattr(verdict, "tolist") else verdict) is False
-
-    def snapshot(self) -> dict[str, Any]:
-        """What `load_agent` needs."""
-        weights = self.agent.state_dict()
-        require_finite("agent's weight", [x.sum().item() for x in weights.values() if torch.is_tensor(x)], self.steps)
-        return {"format": 1, "script": SCRIPT, "args": asdict(self.args) | {"run_dir": None, "resume": None},
-                "home": self.args.home or os.getcwd(), "spaces": self.spaces, "agent": weights, "steps": self.steps}
-
-    def save(self) -> None:
-        state = {"train_seconds": self.train_seconds(), "eval_step": self.eval_step, "eval_returns": self.eval_returns,
-                 "metrics": self.metrics, "recent_returns": list(self.recent_returns),
-                 "random_states": random_states(self.device)}
-        parts = {name: part.state_dict() for name, part in self.parts.items()}
-        write_atomically(self.folder / "checkpoint.pt", self.snapshot() | state | parts)
-        self.saved_at = time.monotonic()
-
-    def note_signal(self, number: int, _frame: object) -> None:
-        """A second Ctrl-C quits at once. A SIGTERM often comes twice, so a second one leaves a moment to save."""
-        if self.stop_signal:
-            quitting = threading.Timer(0 if number == signal.SIGINT else 3, os._exit, [128 + number])
-            self.callback(quitting.cancel)
-            quitting.start()
-        else:
-            self.stop_signal, self.signalled_at = number, time.monotonic()
-
-    def obey_signals(self, *_: Any, patience: float = 0.0) -> None:
-        """Called when no update is half done. A rollout gets some seconds of patience, to end and be learned from."""
-        if self.stop_signal and time.monotonic() - self.signalled_at >= patience:
-            raise KeyboardInterrupt if self.stop_signal == signal.SIGINT else SystemExit(128 + self.stop_signal)
-
-
-# ── Compiling the update
-Update = Callable[..., dict[str, Tensor]]
-
-
-def compilable(run: Any, *optimizers: torch.optim.Optimizer) -> Callable[[Update], Update]:
-    """A decorator for the update, which steps these optimisers. Without --compile it changes nothing."""
-    compiler = os.environ.get("CXX") or {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
-    require(not run.args.compile or shutil.which(compiler),
-            f"--compile needs a C++ compiler, and there is no {compiler}. Install one, or give --no-compile.")
-    require(run.args.compile or not run.args.bfloat16, "--bfloat16 needs --compile. Give both, or --no-bfloat16.")
-    return lambda update: (CompiledUpdate(update, optimizers, run.args.bfloat16) if run.args.compile
-                           else with_advice(update, run))
-
-
-def with_advice(update: Update, run: Any) -> Update:
-    """Mentions --compile once, if the first seconds of updates foretell two minutes more."""
-    spent, first_step = 0.0, 0
-
-    def timed(*inputs: Any) -> dict[str, Tensor]:
-        nonlocal spent, first_step
-        began, first_step = time.monotonic(), first_step or run.steps
-        losses = update(*inputs)
-        if spent >= 0:
-            spent += time.monotonic() - began
-        if spent > 3 and spent * (run.args.total_timesteps - run.steps) > 120 * (run.steps - first_step) > 0:
-            tqdm.write("This run will spend minutes on updates. --compile speeds up those of small networks.")
-            spent = -1.0
-        return losses
-
-    return timed
-
-
-@torch.no_grad()
-def traceable_adam_step(optimizer: torch.optim.Optimizer, rates: Tensor) -> None:
-    """What `optimizer.step` does, in operations that the compiler can fuse. PyTorch's own is opaque to it."""
-    for group, rate in zip(optimizer.param_groups, rates, strict=True):
-        (beta1, beta2), decay = group["betas"], group["weight_decay"]
-        for weight in (weight for weight in group["params"] if weight.grad is not None):
-            state, gradient = optimizer.state[weight], weight.grad
-            if isinstance(optimizer, torch.optim.AdamW) or group.get("decoupled_weight_decay"):
-                weight.mul_(1 - rate * decay)
-            elif decay:
-                gradient = gradient + decay * weight
-            step = state["step"].add_(1)
-            # β^step. The compiler would work out a power anew for each element, and `exp` only once.
-            power1, power2 = ((step * math.log(beta or 1e-30)).exp() for beta in (beta1, beta2))
-            mean = state["exp_avg"].lerp_(gradient, 1 - beta1) * (1 / (1 - power1))
-            square = state["exp_avg_sq"].lerp_(gradient.square(), 1 - beta2) * (1 / (1 - power2))
-            weight.sub_(rate * mean / (square.sqrt() + group["eps"]))
-
-
-def in_bfloat16(product: Any, *inputs: Any) -> Any:
-    """Narrow products, such as the one that gives a value, gain nothing and need their digits."""
-    *_, left, right = (x for x in inputs if torch.is_tensor(x))
-    is_narrow = "mm" in product.__name__ and (min(*left.shape[-2:], right.shape[-1]) < 64
-                                              or left.numel() * right.shape[-1] < 2**22)
-    if is_narrow or left.dtype != torch.float32:
-        return NotImplemented
-    result = product(*(x.bfloat16() if torch.is_tensor(x) else x for x in inputs))
-    return result.float() if torch.is_tensor(result) else tuple(x if x is None else x.float() for x in result)
-
-
-def rewritings(bfloat16: bool) -> dict[Any, Callable]:
-    """Forms of some operations from which the compiler makes quicker code."""
-    aten = torch.ops.aten
-    products = (aten.mm, aten.addmm, aten.bmm, aten.baddbmm, aten.convolution, aten.convolution_backward)
-    return {aten.tanh.default: lambda x: 2 * (2 * x).sigmoid() - 1,
-            aten._foreach_norm.Scalar: lambda parts, order=2: [torch.linalg.vector_norm(x, order) for x in parts],
-            **{op.default: functools.partial(in_bfloat16, op.default) for op in products if bfloat16}}
-
-
-class CompiledUpdate:
-    """Records all that one update does to tensors, from the loss to Adam's step, and replays it as one graph.
-
-    Tensors, named tuples of them and floats are the graph's inputs, as are the learning rates. Other arguments choose
-    among graphs. Whatever else the update reads in Python is frozen, so it is recorded twice more to see any change.
-    """
-
-    def __init__(self, update: Update, optimizers: tuple[torch.optim.Optimizer, ...], bfloat16: bool) -> None:
-        require(all(type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and not optimizer.defaults["amsgrad"]
-                    and not optimizer.defaults["maximize"] for optimizer in optimizers), "--compile needs plain Adam.")
-        self.update, self.optimizers, self.is_replayable = update, optimizers, True
-        self.calls, self.graphs, self.rewritings = Counter[tuple](), dict[tuple, Any](), rewritings(bfloat16)
-
-    def __call__(self, *inputs: Any) -> dict[str, Tensor]:
-        given = [torch.tensor(x) if isinstance(x, float) else x for x in inputs]
-        parts = [part for x in given for part in (x if isinstance(x, tuple) else [x])]
-        kind = tuple(part.shape if isinstance(part, Tensor) else part for part in parts)
-        self.calls[kind] += 1
-        if self.calls[kind] == 1 or not self.is_replayable:  # the first call makes Adam's state
-            return self.update(*inputs)
-        tensors = [part.contiguous() for part in parts if isinstance(part, Tensor)]
-        tensors += [tensors[0].new_tensor([group["lr"] for group in optimizer.param_groups], dtype=torch.float)
-                    for optimizer in self.optimizers]
-        if self.calls[kind] in (2, 70, 10_000):
-            return self.record(kind, given, tensors)
-        _, replay, names = self.graphs[kind]
-        try:
-            with torch.no_grad():
-                return {name: x.clone() for name, x in zip(names, replay(*tensors), strict=True)}  # CUDA reuses them
-        except RuntimeError as error:
-            if self.calls[kind] > 3:
-                raise
-            cause = " ".join(str(error).split())[:200]
-            raise UsageError(f"The update does not compile. Go on with --no-compile. {cause}") from error
-
-    def record(self, kind: tuple, given: list[Any], tensors: list[Tensor]) -> dict[str, Tensor]:
-        """Makes the update in the ordinary way meanwhile."""
-        def of_tensors(*flat: Tensor) -> list[Tensor]:
-            def swapped(x: Any) -> Any:
-                return type(x)(*map(swapped, x)) if isinstance(x, tuple) else next(rest) if torch.is_tensor(x) else x
-
-            rest = iter(flat)
-            inputs = list(map(swapped, given))
-            with contextlib.ExitStack() as undo:
-                for optimizer, rates in zip(self.optimizers, rest, strict=True):
-                    vars(optimizer)["step"] = functools.partial(traceable_adam_step, optimizer, rates)
-                    undo.callback(delattr, optimizer, "step")
-                losses.update(self.update(*inputs))
-            return [loss.detach() for loss in losses.values()]
-
-        losses: dict[str, Tensor] = {}
-        try:
-            copies = [x.clone() for x in tensors]  # or one tensor given twice would stay one
-            graph = make_fx(of_tensors, self.rewritings)(*copies)
-        except RuntimeError as error:
-            raise UsageError("--compile cannot follow an update that turns a tensor into a Python value, as `item` and "
-                             f"`if` do. Go on with --no-compile. {str(error)[:100]}") from error
-        for node in reversed(graph.graph.nodes):  # `zero_grad` leaves marks for a profiler, which do not compile
-            if getattr(node.target, "namespace", "") == "profiler":
-                graph.graph.erase_node(node)
-        graph.recompile()
-        if kind not in self.graphs:
-            tqdm.write("Compiling the update. A later run with the same sizes finds it in PyTorch's cache.")
-            options: Any = {"triton.cudagraphs" if tensors[0].is_cuda else "cpp_wrapper": True, "fallback_random": True}
-            # Not `fullgraph`, under which the handler of a signal that comes in mid-call can be an error.
-            self.graphs[kind] = graph, torch.compile(graph.forward, dynamic=False, options=options), [*losses]
-        elif not same_graph(graph, self.graphs[kind][0]):
-            self.is_replayable = False
-            warnings.warn("The update reads a Python value that has changed since it was compiled, so it goes on "
-                          "uncompiled. Pass that value to it as an argument.", stacklevel=1)
-        return losses
-
-
-def same_graph(new: torch.fx.GraphModule, old: torch.fx.GraphModule) -> bool:
-    constants = zip(new.state_dict().values(), old.state_dict().values(), strict=False)
-    return new.code == old.code and all(torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in constants)
-
-
-# ── Pictures
-def shown(env: gym.Env, render_mode: str | None) -> gym.Env:
-    """An environment whose `render` gives pixels, put in a window if the mode is "human"."""
-    env.render_mode = render_mode and "rgb_array"
-    return gym.wrappers.HumanRendering(env) if render_mode == "human" else env
-
-
-# ── This script's own
-def check_setup(args: Args, observation_space: gym.Space, action_space: gym.Space) -> None:
-    require_one_rollout(args)
-    require_minibatches(args)
-
-
-class SnakeEnvs:
-    """The training boards, restarted as they end. `obs` and `mask` are the current ones."""
-
-    def __init__(self, run: "Run") -> None:
-        self.run = run
-        self.boards = Boards(run.args.num_envs, run.args.board_size, np.random.default_rng(random.getrandbits(32)))
-        self.lengths = np.zeros(run.args.num_envs, int)
-        self.obs, self.mask = self.tensors(self.boards.planes(), self.boards.masks())
-
-    def tensors(self, *arrays: np.ndarray) -> list[Tensor]:
-        return [torch.from_numpy(array).to(self.run.device) for array in arrays]
-
-    def step(self, action: Tensor) -> Transitions:
-        run, boards, obs = self.run, self.boards, self.obs
-        run.obey_signals(patience=2.0)
-        reward, terminated, truncated = boards.step(action.cpu().numpy())
-        next_obs, outcome = self.tensors(boards.planes(), np.array([reward, terminated, truncated], np.float32))
-        run.steps += len(reward)
-        self.lengths += 1
-        ended = np.flatnonzero(terminated | truncated)
-        apples = boards.length - 3
-        run.log_episodes([(apples[i] + min(reward[i], 0), self.lengths[i], {"apples": apples[i]}) for i in ended])
-        boards.restart(ended)
-        self.lengths[ended] = 0
-        self.obs, self.mask = self.tensors(boards.planes(), boards.masks())
-        return Transitions(obs, action, outcome[0], next_obs, outcome[1], outcome[2])
 
 
 class Snake(gym.Env):
@@ -1280,10 +370,9 @@ class Snake(gym.Env):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 12}  # noqa: RUF012
 
-    def __init__(self, size: int = 10, live_run: str | None = None) -> None:
-        self.size, self.live_run, self.agent = size, live_run, cast(Agent | None, None)
+    def __init__(self, size: int = 10, agent: Agent | None = None, before_game: Callable = lambda: None) -> None:
+        self.size, self.agent, self.before_game = size, agent, before_game
         self.observation_space, self.action_space = spaces.Box(0, 1, (4, size, size)), spaces.Discrete(4)
-        self.spec = EnvSpec("Snake", max_episode_steps=2 * size**4)  # a snake starves before this
 
     def observe(self) -> tuple[np.ndarray, dict[str, Any]]:
         return self.board.planes()[0], {"action_mask": self.board.masks()[0].astype(np.int8),
@@ -1291,6 +380,7 @@ class Snake(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
+        self.before_game()
         self.board = Boards(1, self.size, self.np_random)
         return self.observe()
 
@@ -1300,10 +390,8 @@ class Snake(gym.Env):
         return obs, reward, terminated, truncated, info
 
     def render(self) -> Any:
-        try:
-            import pygame
-        except ImportError as error:
-            raise UsageError("Drawing Snake needs: pip install pygame-ce") from error
+        import pygame
+
         pygame.font.init()
         (obs, info), font, picture = self.observe(), pygame.font.Font(None, 24), pygame.Surface((512, 320))
         colours = np.tensordot(obs[:3], [(200, 40, 20), (190, 40, 150), (20, 160, 60)], axes=(0, 0))
@@ -1321,84 +409,371 @@ class Snake(gym.Env):
         return pygame.surfarray.array3d(picture).swapaxes(0, 1)
 
 
-def make_env(args: Args, render_mode: str | None = None) -> gym.Env:
-    require(4 <= args.board_size <= 64, f"--board-size must be from 4 to 64, not {args.board_size}.")
-    return shown(Snake(args.board_size, live_run=args.play if render_mode == "human" else None), render_mode)
+# ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
+import contextlib
+import importlib.util
+import inspect
+import json
+import os
+import re
+import signal
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+import filelock
+import pydantic
+import tyro
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+SCRIPT = "ppo_snake"  # written into checkpoints, so that a renamed copy still opens them
+PROGRESS = ("steps", "train_seconds", "eval_returns", "metrics", "eval_step", "recent_returns")  # what a Run saves
 
 
-def start_envs(run: "Run") -> SnakeEnvs:
-    return SnakeEnvs(run)
+class Args(Hyperparameters, extra="forbid", allow_inf_nan=False):
+    seed: Annotated[int, Field(ge=0, le=2**62)] = 1  # The same seed gives the same run on a CPU.
+    run_dir: str | Path | None = None  # The folder to write; by default a new one under runs/.
+    resume: str | Path | None = None  # Continue this run folder with its saved settings.
+    init_from: str | Path | None = None  # Start a new run from the agent of this run folder or .pt file.
+    play: str | None = None  # Evaluate this run folder or .pt file instead of training.
+    render: bool = False  # With --play: show the episodes in a window.
+    video: str | None = None  # With --play: write the first episode to this .gif or .mp4 file.
+    eval_every: pydantic.NonNegativeInt = 200_000  # Steps between evaluations; 0 evaluates only at the end.
+    eval_episodes: Annotated[int, Field(ge=0, le=10**6)] = 20  # Episodes in an evaluation; 0 never evaluates.
+    eval_envs: pydantic.NonNegativeInt = 1  # Episodes played side by side, for environments that share no state.
+    eval_greedy: bool = True  # Take the best action in evaluation and --play, and not a sampled one.
+    stop_return: float | None = None  # Stop at this mean return of an evaluation or, with none, of 100 episodes.
+    checkpoint_every: pydantic.NonNegativeFloat = 60.0  # Seconds between checkpoints.
+    device: str = "auto"  # cpu, cuda, cuda:N, mps, or auto, which takes a GPU only for layers of 512 or wider.
+    num_threads: Annotated[int, Field(ge=1, le=1024)] = 1  # CPU threads for PyTorch. More slow runs side by side.
+    compile: bool = False  # Run each update as one compiled graph. It needs a C++ compiler.
+    bfloat16: bool = False  # With --compile: make wide products in 16 bits.
+
+    @property
+    def env_id(self) -> str:
+        return f"Snake-{self.board_size}x{self.board_size}"
 
 
-def batch_policy(agent: Agent, envs: Sequence[gym.Env], greedy: bool = True) -> Callable[[Any, Any], Any]:
-    game = cast(Snake, envs[0].unwrapped)
-    if game.live_run:
-        restore(agent, read_checkpoint(game.live_run)["agent"])
-    game.agent = agent
-    return lambda observations, infos: agent.act_on_many(observations, greedy, [x["action_mask"] for x in infos])
+def extra(name: str, needed: bool = True) -> Any:
+    """A module for what only some runs need. It is installed with PlainRL, and in a checkout it lies by this file."""
+    sys.path += {os.path.dirname(inspect.getfile(extra))} - set(sys.path)
+    found = importlib.util.find_spec("plainrl_extras")
+    require(found or not needed, f"This needs plainrl_extras.{name}. Install the plainrl package, which has it.")
+    return found and importlib.import_module(f"plainrl_extras.{name}")
 
 
-# ── The ways in
-def closing_its_run(train: Callable[..., Any]) -> Callable[..., Any]:
-    """`run.training` closes a run. This does so too if an error comes first, as from an edit to the networks."""
-    @functools.wraps(train)
-    def guarded(args: Args, *more: Any, **options: Any) -> Any:
-        args = copy.copy(args)
-        with contextlib.ExitStack() as args.cleanup:
-            return train(args, *more, **options)
-
-    return guarded
-
-
-train = closing_its_run(train)
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seeds the global generators, and afterwards leaves them as they were."""
+    with contextlib.ExitStack() as undo, torch.random.fork_rng(range(torch.cuda.device_count())):
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.manual_seed(seed)
+        yield
 
 
-def parse_flags() -> Args:
-    def whole_number(text: str) -> float:
-        return int(text) if text.lstrip("-").isdigit() else float(text)  # such as 1e6; `checked` refuses a fraction
+def env_maker(args: Args, agent: Agent | None) -> Callable:
+    def take_newest_weights() -> None:  # so that a window can watch a run that is still learning
+        if agent and args.play and args.render:
+            agent.load_state_dict(read_checkpoint(args.play)["agent"])
 
-    def rule(flag: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec | None:
-        if flag.type is not int and get_origin(flag.type) is not dict:
-            return None
-        metavar, parse = ("INT", whole_number) if flag.type is int else ("JSON", json.loads)
-        return tyro.constructors.PrimitiveConstructorSpec(
-            1, metavar, lambda words: parse(words[0]), lambda _: True, lambda value: [json.dumps(value)])
+    def make(render_mode: str | None = None) -> gym.Env:
+        game = Snake(args.board_size, agent, take_newest_weights)
+        game.render_mode = render_mode and "rgb_array"
+        env = gym.wrappers.TimeLimit(game, 2 * args.board_size**4)  # a snake starves before this
+        return gym.wrappers.HumanRendering(env) if render_mode == "human" else env
 
-    registry = tyro.constructors.ConstructorRegistry()
-    registry.primitive_rule(rule)
-    args = tyro.cli(Args, description=Hyperparameters.__doc__, registry=registry)
-    args.given = [word[2:].partition("=")[0].replace("-", "_").removeprefix("no_") for word in sys.argv
-                  if word.startswith("--")]
-    return args
+    return make
+
+
+def open_envs(stack: contextlib.ExitStack, make: Callable, count: int, known: Any) -> list[Any]:
+    """Environments that `stack` closes. They must have the `known` spaces."""
+    envs = [stack.enter_context(make()) for _ in range(count or 1)]
+    found = [envs[0].observation_space, envs[0].action_space]
+    require(str(known or found) == str(found), f"The task has other spaces than the run: {found}, not {known}.")
+    return envs
+
+
+def play_episode(agent: Any, env: gym.Env, seed: int, greedy: bool, on_step: Callable) -> dict[str, Any]:
+    (obs, info), total, length, ends = env.reset(seed=seed), 0.0, 0, [False]
+    takes_mask, has_limit = "action_mask" in inspect.signature(agent.act).parameters, "TimeLimit" in str(env)
+    getattr(agent, "reset", lambda: None)()  # an agent with a memory forgets
+    while not any(ends):
+        require(has_limit or length < 10**5, "An episode ran 100,000 steps. Put max_episode_steps in --env-kwargs.")
+        obs, reward, *ends, info = env.step(agent.act(obs, greedy, *([info.get("action_mask")] if takes_mask else [])))
+        total, length = total + as_numbers("reward", [reward]).item(), length + 1
+        on_step()
+    return (info.get("episode_metrics") or {}) | {"episodic_return": total}
+
+
+def means(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    columns = {name: [row[name] for row in rows if name in row] for name in sorted(set().union(*rows))}
+    return {name: as_numbers(name, x, np.shape(x[0]), finite=False).mean(0).tolist() for name, x in columns.items()}
+
+
+def evaluate(agent: Agent, make: Callable, args: Args, on_step: Callable) -> tuple[list[float], dict[str, float]]:
+    """Returns, and the means of any metrics. Every evaluation meets the same episodes, which training never does."""
+    with seeded(args.seed + 2**31), contextlib.ExitStack() as stack:
+        seeds = [random.getrandbits(32) for _ in range(args.eval_episodes)]
+        envs = open_envs(stack, make, min(args.eval_envs, len(seeds)), [agent.observation_space, agent.action_space])
+        episodes = (extra("side_by_side").play_episodes(agent, envs, seeds, args.eval_greedy, on_step) if envs[1:]
+                    else [play_episode(agent, envs[0], seed, args.eval_greedy, on_step) for seed in seeds])
+    return [episode.pop("episodic_return") for episode in episodes], means(episodes)
+
+
+def plain(value: Any, array: Callable = torch.tensor) -> Any:
+    """The value in a form that loads without pickle. A space becomes its kind and its parts."""
+    if isinstance(value, gym.Space) and value.is_np_flattenable and not isinstance(value, spaces.Text | spaces.OneOf):
+        parts = {name: np.array(x) for name, x in vars(value).items() if name in ("low", "high", "n", "nvec", "start")}
+        return repr(value).partition("(")[0], plain(getattr(value, "spaces", parts))
+    if isinstance(value, dict):
+        return {plain(key): plain(item, array) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, array) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return array(value) if isinstance(value, np.ndarray) else value.item()
+    require(isinstance(value, int | float | str | Tensor | Path | None), f"A run cannot hold a {type(value).__name__}.")
+    return str(value) if isinstance(value, Path) else value
+
+
+def rebuild_space(kind: str, parts: Any) -> gym.Space:
+    if kind in ("Dict", "Tuple"):
+        return (spaces.Dict([(key, rebuild_space(*part)) for key, part in parts.items()]) if kind == "Dict"
+                else spaces.Tuple(rebuild_space(*part) for part in parts))
+    first, *rest = (part.numpy()[()] for part in parts.values())  # [()] turns a 0-d array into a number
+    more = {"high": rest[0], "shape": first.shape} if kind == "Box" else {"start": rest[0]} if rest else {}
+    return getattr(spaces, kind)(first, dtype=first.dtype, **more) if more else spaces.MultiBinary(first.tolist())
+
+
+def write_atomically(path: Path, content: dict[str, Any]) -> None:
+    """Replaces a .json or .pt file in one step, so that a crash or a full disk leaves the old one whole."""
+    draft, content = path.with_suffix(".partial"), plain(content)
+    draft.unlink(missing_ok=True)  # it may be a link
+    try:
+        with draft.open("xb") as file:
+            file.write(json.dumps(content, indent=2).encode()) if path.suffix == ".json" else torch.save(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+    except (OSError, RuntimeError) as error:  # PyTorch reports a failed write as a RuntimeError
+        draft.unlink(missing_ok=True)
+        raise OSError(f"Cannot write {path}: {error.__context__ or error}. Any earlier one is whole.") from error
+    draft.replace(path)
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    file = Path(path, "checkpoint.pt") if Path(path).is_dir() else Path(path)
+    try:
+        require(not zipfile.ZipFile(file).testzip(), "a checksum is wrong")  # torch.load would not notice
+        saved = torch.load(file, map_location="cpu", weights_only=True, mmap=os.name != "nt")
+        require(saved["script"] == SCRIPT, f"it was written by {saved['script']}.py")
+    except Exception as error:
+        raise UsageError(f"{file} is damaged, or is no checkpoint of {SCRIPT}.py: {error!s:.80}") from error
+    saved = saved if saved["format"] == 2 else extra("upgrade").upgrade(saved)
+    return saved | {"spaces": [rebuild_space(*space) for space in saved["spaces"]]}
+
+
+def saved_args(saved: dict[str, Any], given: dict[str, Any]) -> Args:
+    """A checkpoint's settings, under the flags that the user gave. A file of data may have moved."""
+    for name in {*Hyperparameters.model_fields, "seed"} & given.keys() - {"total_timesteps", "data", "test_data"}:
+        require(not given.get("resume") or given[name] == saved.get(name), f"{name} cannot change on --resume.")
+    return Args(**saved | given)
+
+
+def load_agent(path: str | Path) -> Agent:
+    """The agent of a run folder or of a .pt file, on the CPU and in eval() mode."""
+    saved = read_checkpoint(path)
+    agent = Agent(Args(**saved["args"]), *saved["spaces"])
+    agent.load_state_dict(saved["agent"])
+    return agent.eval()
+
+
+class Run:
+    """All that surrounds the learning: the run folder, logs, evaluation, checkpoints and signals."""
+
+    def __init__(self, stack: contextlib.ExitStack, flags: dict[str, Any], env: Any, callback: Any) -> None:
+        resume, name = flags.get("resume"), f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}"
+        self.stack, self.callback, self.folder = stack, callback, Path(resume or flags.get("run_dir") or name)
+        if resume and self.folder.is_dir():
+            self.lock_folder()  # first: what another process could still change is not worth reading
+        origin = read_checkpoint(source) if (source := resume or flags.get("init_from")) else {"args": {}}
+        inherited = {name: x for name, x in origin["args"].items() if name in ("norm_obs", "norm_reward", "layer_norm")}
+        self.args = args = saved_args(origin["args"], flags) if resume else Args(**inherited | flags)
+        self.saved, self.status, self.signalled_at, self.next_log = origin if resume else {}, "finished", math.inf, 0
+        self.steps, self.train_seconds, self.eval_step, self.recent_returns = 0, 0.0, 0, list[float]()
+        vars(self).update({name: origin[name] for name in PROGRESS if resume})
+        if not resume or any(getattr(args, key) != origin["args"].get(key) for key in ("eval_episodes", "eval_greedy")):
+            self.eval_returns, self.metrics = list[float](), dict[str, float]()
+        is_wide = max(args.hidden_sizes, default=0) >= 512 and torch.cuda.is_available()
+        self.device = args.device if args.device != "auto" else "cuda" if is_wide else "cpu"
+        self.compiled = extra("compiling").compiler(dict(args)) if dict(args).get("compile") else lambda update: update
+        guards = flags.keys() - {"total_timesteps", "seed", "run_dir"} and extra("guards", needed=False)
+        self.guarded = guards.guard(dict(args)) if guards else lambda make: make  # they refuse sooner and more clearly
+        torch.set_num_threads(args.num_threads)
+        stack.enter_context(seeded(args.seed + self.steps))
+        self.open_task(args, env, origin)
+        self.agent.load_state_dict(origin.get("agent", self.agent.state_dict()))
+
+    def open_task(self, args: Args, env: Callable | None, origin: dict[str, Any]) -> None:
+        first, *_ = open_envs(self.stack, env_maker(args, None), 1, origin.get("spaces"))
+        self.agent = Agent(args, first.observation_space, first.action_space).to(self.device)
+        self.make, (self.returns, self.lengths) = env_maker(args, self.agent), np.zeros((2, args.num_envs))
+
+    def lock_folder(self) -> None:
+        try:
+            self.stack.enter_context(filelock.FileLock(self.folder / ".lock", blocking=False))
+        except OSError as error:
+            raise UsageError(f"Cannot lock {self.folder}. Is another process training in it? {error}") from None
+
+    @contextlib.contextmanager
+    def training(self, **parts: Any) -> Iterator[None]:
+        """Surrounds the loop. The agent and `parts` (anything with a state_dict) are saved, and restored on resume."""
+        args, self.parts, status = self.args, parts, "failed"
+        for name in parts if self.saved else ():
+            parts[name].load_state_dict(self.saved.pop(name))
+        if not self.saved:
+            self.lock_folder()
+            require(not any(self.folder.glob("*.pt")), f"{self.folder} holds a run. Choose another, or use --resume.")
+        for number in (signal.SIGINT, signal.SIGTERM):
+            with contextlib.suppress(ValueError):  # only the main thread can catch signals
+                self.stack.callback(signal.signal, number, signal.signal(number, self.note_signal))
+        self.save()
+        versions = {"python": sys.version} | {x.__name__: str(x.__version__) for x in (torch, gym, np, tyro, pydantic)}
+        about = {"script": SCRIPT, "file": Path(inspect.getfile(learn)).name, "versions": versions}
+        write_atomically(self.folder / "config.json", args.model_dump() | about)
+        (self.folder / "result.json").unlink(missing_ok=True)
+        self.events = self.stack.enter_context(SummaryWriter(self.folder, purge_step=self.steps + 1, max_queue=1000))
+        self.clock = self.shown_at = time.monotonic()
+        try:
+            yield
+            self.save()
+            status = self.status
+        except (KeyboardInterrupt, SystemExit):
+            require(self.signalled_at < math.inf, "The environment called sys.exit.", RuntimeError)
+            self.save()
+            status = "interrupted"
+            print(f'Saved. Continue with: python {sys.argv[0]} --resume "{self.folder}"')
+            raise
+        finally:
+            self.result = {"script": SCRIPT, "env_id": args.env_id, "seed": args.seed, "status": status} | {
+                name: getattr(self, name) for name in ("steps", "train_seconds", "eval_returns", "metrics")}
+            write_atomically(self.folder / "result.json", self.result)
+            print(f"{status.capitalize()} at step {self.steps:,}. The run is in {self.folder}")
+
+    def note_signal(self, number: int, _frame: object) -> None:
+        self.signalled_at, self.ending = time.monotonic(), KeyboardInterrupt() if number == 2 else SystemExit(143)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
+
+    def attend(self, doing: str, patience: float = 0.0) -> None:
+        if time.monotonic() > self.shown_at + 10:
+            print(f"step {self.steps:>9,} of {self.args.total_timesteps:,}: {doing} in {self.folder}", flush=True)
+            self.shown_at = time.monotonic()
+        if time.monotonic() >= self.signalled_at + patience:
+            raise self.ending
+
+    def note_step(self, reward: np.ndarray, ended: np.ndarray, infos: Sequence[dict]) -> None:
+        self.steps, self.returns, self.lengths = self.steps + len(reward), self.returns + reward, self.lengths + 1
+        if len(ended):
+            totals = {i: {"episodic_return": self.returns[i], "episodic_length": self.lengths[i]} for i in ended}
+            self.write_scalars(means([(infos[i].get("episode_metrics") or {}) | totals[i] for i in ended]), "charts/")
+            self.recent_returns = [*self.recent_returns, *self.returns[ended]][-100:]
+            self.returns[ended] = self.lengths[ended] = 0
+        self.attend("training", patience=2.0)  # after a signal, a rollout has that long to end and be learned from
+
+    def continues(self, steps: int) -> bool:
+        """Whether to go on for `steps` more. Evaluates and saves when each is due."""
+        args, before, is_spent = self.args, self.train_seconds, self.steps + steps > self.args.total_timesteps
+        self.train_seconds += time.monotonic() - self.clock
+        self.attend("training")
+        if is_spent or self.train_seconds // (every := args.checkpoint_every or 1e-9) > before // every:
+            self.save()
+        is_due = args.eval_every and self.steps // args.eval_every > self.eval_step // args.eval_every
+        if args.eval_episodes and (is_due or (is_spent and (self.eval_step < self.steps or not self.eval_returns))):
+            self.evaluate()
+        scores = self.eval_returns or (not args.eval_episodes and self.recent_returns[99:] and self.recent_returns)
+        is_reached = scores and args.stop_return is not None and np.mean(scores) >= args.stop_return
+        self.status = "solved" if is_reached or self.metrics.get("solved") == 1 else self.status
+        self.clock = time.monotonic()  # training's clock stood still meanwhile
+        return self.status == "finished" and not is_spent
+
+    def write_scalars(self, scalars: dict[str, Any], prefix: str = "") -> None:
+        for name, value in scalars.items():
+            self.events.add_scalar(prefix + name, np.mean(value), self.steps)
+
+    def log(self, losses: dict[str, Any]) -> None:
+        """Takes floats and tensors. At most every 1,000 steps it writes them, and stops on one that is not finite."""
+        if self.steps >= self.next_log:
+            scalars = {f"losses/{name}": as_numbers(name, [torch.as_tensor(x).item()])[0] for name, x in losses.items()}
+            self.write_scalars(scalars | {"charts/SPS": self.steps / self.train_seconds})
+            self.next_log = self.steps + 1000
+
+    def evaluate(self) -> None:
+        modes, attend = {module: module.training for module in self.agent.modules()}, lambda: self.attend("evaluating")
+        self.eval_returns, self.metrics = evaluate(self.agent.eval(), self.make, self.args, attend)
+        self.eval_step, mean, best = self.steps, float(np.mean(self.eval_returns)), -math.inf
+        self.write_scalars(self.metrics | {"return": mean, "train_seconds": self.train_seconds}, "eval/")
+        print(f"step {self.steps:>9,}  {self.train_seconds:6.0f} s  return {mean:8.2f}", self.metrics or "", flush=True)
+        with contextlib.suppress(UsageError):  # a missing or damaged one is replaced
+            best = read_checkpoint(self.folder / "best.pt")["eval_return"]
+        if mean >= best:
+            self.save("best.pt", {"eval_return": mean})
+        with seeded(self.args.seed + self.steps):  # so that a callback cannot change training's random numbers
+            self.status = "stopped" if np.array(self.callback and self.callback(self)).tolist() is False else "finished"
+        for module, mode in modes.items():
+            module.training = mode
+
+    def save(self, file: str = "checkpoint.pt", only: dict[str, Any] | None = None) -> None:
+        as_numbers("agent's weight", [weight.sum().item() for weight in self.agent.state_dict().values()])
+        head = {"format": 2, "script": SCRIPT, "args": self.args.model_dump(exclude={"run_dir", "resume", "init_from"}),
+                "spaces": [self.agent.observation_space, self.agent.action_space], "agent": self.agent.state_dict()}
+        state = only or {name: part.state_dict() for name, part in self.parts.items()}
+        write_atomically(self.folder / file, head | state | {name: getattr(self, name) for name in PROGRESS})
+
+
+def train(args: Args, callback: Callable | None = None) -> dict[str, Any]:
+    """Trains on this script's task, and returns the contents of result.json."""
+    flags = plain(args.model_dump(exclude_unset=True), np.ndarray.tolist)
+    with contextlib.ExitStack() as stack:
+        run = Run(stack, flags, None, callback)
+        learn(run, run.args)
+    return run.result
+
+
+def play(path: str, flags: dict[str, Any]) -> None:
+    args = saved_args(read_checkpoint(path)["args"] | {"device": "cpu", "eval_envs": 1}, flags)
+    torch.set_num_threads(args.num_threads)
+    agent, args.eval_episodes = load_agent(path).to(args.device.replace("auto", "cpu")), args.eval_episodes or 20
+    make = env_maker(args, agent)
+    make = extra("video").shown(make, dict(args)) if args.video or args.render else make
+    returns, metrics = evaluate(agent, make, args, tqdm(unit=" steps", delay=5, leave=False).update)
+    print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} episodes", metrics or "")
 
 
 def main() -> None:
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="replace")  # a Windows pipe has no γ
-    atexit.register(gc.freeze)  # or the exit spends most of a second collecting PyTorch's modules
-    args = parse_flags()
+    getattr(sys.stdout, "reconfigure", dict)(errors="replace")  # a pipe on Windows has no γ
+    as_json = tyro.constructors.PrimitiveConstructorSpec(  # which reads 1e6 too
+        1, "VALUE", lambda x: int(*x) if x[0].replace("_", "").isdigit() else json.loads(*x), bool, lambda x: [str(x)])
+    registry = tyro.constructors.ConstructorRegistry()
+    registry.primitive_rule(lambda flag: as_json if flag.type is int or flag.type_origin is dict else None)
+    typed = {word[2:].partition("=")[0].replace("-", "_").removeprefix("no_") for word in sys.argv if word[:2] == "--"}
+    as_dict = type("Args", (Args,), {"__new__": lambda _, **flags: {x: flags[x] for x in typed & flags.keys()}})
     try:
-        if args.play:
-            require(not (args.resume or args.init_from), "--play goes without --resume and --init-from.")
-            args = saved_args(read_checkpoint(path := args.play), **{"device": "auto"} | given_flags(args))
-            torch.set_num_threads(args.num_threads)
-            play(args, path)
-        else:
-            train(args)
-    except (UsageError, gym.error.DependencyNotInstalled, FloatingPointError, OSError) as error:
-        failure = isinstance(error, FloatingPointError | OSError)
-        ours = traceback.extract_tb(error.__traceback__)[-1].filename == main.__code__.co_filename
-        if failure and not ours and getattr(error, "errno", 0) not in (errno.ENOSPC, errno.EFBIG):
-            raise  # from the environment's own code, which the traceback points to
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1 if failure else 2)
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not re.search("allocate memory|(enough|out of) memory", str(error)):
+        model: Any = Args if {"-h", "--help"} & set(sys.argv) else as_dict  # only Args has the comments
+        flags = tyro.cli(model, description=Hyperparameters.__doc__, registry=registry)
+        play(flags["play"], flags) if flags.get("play") else train(Args(**flags))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        if isinstance(error, pydantic.ValidationError):
+            error = UsageError("--{loc[0]} cannot be {input!r}: {msg}.".format(**error.errors()[0]).replace("_", "-"))
+        is_mistake = isinstance(error, gym.error.Error) or re.search("allocate|state_dict|No module", str(error))
+        if not is_mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):
             raise
-        print("Error: The memory ran out. Lower a size, such as that of a layer, a batch or a buffer.", file=sys.stderr)
-        sys.exit(2)
-    except (KeyboardInterrupt, SystemExit) as error:
-        sys.exit(getattr(error, "code", 130) or "Error: The environment called sys.exit.")
+        print("Error:", *str(error).split(), file=sys.stderr)
+        sys.exit(2 if is_mistake else 1)
 
 
 if __name__ == "__main__":

@@ -16,9 +16,8 @@ Repeat:
   4.    Move the actor up min_i Q_i(s, a) - α log π(a|s), with a ~ π(s), and α toward the target entropy.
   5.    Move the target critics Q' a fraction τ toward the critics.
 
-Beyond the paper: the policy acts in [-1, 1], so α and the entropy mean the same for any bounds. We tune log α, which
-keeps α positive. The default networks are smaller. Observations and rewards are normalised by running statistics. The
-critics have LayerNorm, and the noise in acting lasts several steps, which explores further.
+Beyond the paper: actions are in [-1, 1], so α means the same for any bounds, and we tune log α. The networks are small,
+the critics have LayerNorm, observations and rewards are normalised, and the noise in acting lasts several steps.
 
     python sac_continuous.py --env-id Reacher-v5 --total-timesteps 5e4 --run-dir runs/reacher
     python sac_continuous.py --play runs/reacher --video reacher.gif
@@ -185,8 +184,8 @@ class RewardScaler(nn.Module):
         self.running_return = nn.Buffer(torch.zeros(num_envs), persistent=False)  # episodes restart on resume
 
     def update(self, steps: Transitions) -> None:
-        returns, goes_on = torch.atleast_2d(steps.reward.clone(), (1 - steps.terminated) * (1 - steps.truncated))
-        for now, keep in zip(returns, goes_on, strict=True):
+        returns = steps.reward.reshape(-1, len(self.running_return)).clone()
+        for now, keep in zip(returns, ((1 - steps.terminated) * (1 - steps.truncated)).view_as(returns), strict=True):
             now += self.gamma * self.running_return
             torch.mul(now, keep, out=self.running_return)
         self.moments.update(returns.view(-1, 1))
@@ -277,7 +276,6 @@ class Agent(nn.Module):
         """One observation as the environment gives it, to one action as the environment takes it."""
         return self.act_on_many([obs], greedy)[0]
 
-    @torch.inference_mode()
     def value(self, obs: Any) -> float:
         """Q(s, greedy action): the discounted return, with the future entropy bonus."""
         x = self.normalizer(self.encode([obs]))
@@ -477,9 +475,9 @@ def play_episode(agent: Any, env: gym.Env, seed: int, greedy: bool, on_step: Cal
     return (info.get("episode_metrics") or {}) | {"episodic_return": total}
 
 
-def means(rows: Sequence[dict[str, Any]]) -> dict[str, float]:
+def means(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     columns = {name: [row[name] for row in rows if name in row] for name in sorted(set().union(*rows))}
-    return {name: as_numbers(name, column, finite=False).mean().item() for name, column in columns.items()}
+    return {name: as_numbers(name, x, np.shape(x[0]), finite=False).mean(0).tolist() for name, x in columns.items()}
 
 
 def evaluate(agent: Agent, make: Callable, args: Args, on_step: Callable) -> tuple[list[float], dict[str, float]]:
@@ -578,21 +576,24 @@ class Run:
         self.saved, self.status, self.signalled_at, self.next_log = origin if resume else {}, "finished", math.inf, 0
         self.steps, self.train_seconds, self.eval_step, self.recent_returns = 0, 0.0, 0, list[float]()
         vars(self).update({name: origin[name] for name in PROGRESS if resume})
-        if not resume or any(getattr(args, name) != origin["args"][name] for name in ("eval_episodes", "eval_greedy")):
+        if not resume or any(getattr(args, key) != origin["args"].get(key) for key in ("eval_episodes", "eval_greedy")):
             self.eval_returns, self.metrics = list[float](), dict[str, float]()
         is_wide = max(args.hidden_sizes, default=0) >= 512 and torch.cuda.is_available()
         self.device = args.device if args.device != "auto" else "cuda" if is_wide else "cpu"
-        self.compiled = partial(extra("compiling").compiled, bfloat16=args.bfloat16) if args.compile else lambda f: f
+        self.compiled = extra("compiling").compiler(dict(args)) if dict(args).get("compile") else lambda update: update
+        guards = flags.keys() - {"total_timesteps", "seed", "run_dir"} and extra("guards", needed=False)
+        self.guarded = guards.guard(dict(args)) if guards else lambda make: make  # they refuse sooner and more clearly
         torch.set_num_threads(args.num_threads)
-        self.make = env_maker(args, env)
-        make = extra("subprocesses").in_subprocess(self.make) if args.async_envs else self.make
-        if flags.keys() - {"total_timesteps", "seed", "run_dir"} and (guards := extra("guards", needed=False)):
-            make = guards.guarded(make, args.model_dump())  # refuses a mistake sooner, and more clearly
         stack.enter_context(seeded(args.seed + self.steps))
-        self.envs = open_envs(stack, make, args.num_envs, origin.get("spaces"))
+        self.open_task(args, env, origin)
+        self.agent.load_state_dict(origin.get("agent", self.agent.state_dict()))
+
+    def open_task(self, args: Args, env: Callable | None, origin: dict[str, Any]) -> None:
+        self.make = env_maker(args, env)
+        make = self.guarded(extra("subprocesses").in_subprocess(self.make) if args.async_envs else self.make)
+        self.envs = open_envs(self.stack, make, args.num_envs, origin.get("spaces"))
         args.num_envs, (self.returns, self.lengths) = len(self.envs), np.zeros((2, len(self.envs)))
         self.agent = Agent(args, self.envs[0].observation_space, self.envs[0].action_space).to(self.device)
-        self.agent.load_state_dict(origin.get("agent", self.agent.state_dict()))
 
     def lock_folder(self) -> None:
         try:
@@ -626,7 +627,7 @@ class Run:
         except (KeyboardInterrupt, SystemExit):
             require(self.signalled_at < math.inf, "The environment called sys.exit.", RuntimeError)
             self.save()
-            status, again = "interrupted", f' --env-id "{args.env_id}"' if ":" in args.env_id else ""
+            status, again = "interrupted", f' --env-id "{args.env_id}"' if {*":."} & {*args.env_id} else ""
             print(f'Saved. Continue with: python {sys.argv[0]} --resume "{self.folder}"{again}')
             raise
         finally:
@@ -673,7 +674,7 @@ class Run:
 
     def write_scalars(self, scalars: dict[str, Any], prefix: str = "") -> None:
         for name, value in scalars.items():
-            self.events.add_scalar(prefix + name, value, self.steps)
+            self.events.add_scalar(prefix + name, np.mean(value), self.steps)
 
     def log(self, losses: dict[str, Any]) -> None:
         """Takes floats and tensors. At most every 1,000 steps it writes them, and stops on one that is not finite."""
@@ -715,11 +716,11 @@ def train(args: Args, env: Callable | None = None, callback: Callable | None = N
 
 
 def play(path: str, flags: dict[str, Any]) -> None:
-    args = saved_args(read_checkpoint(path)["args"], flags)
-    make, args.eval_episodes = env_maker(args), args.eval_episodes or 20
-    if flags.get("video") or flags.get("render"):
-        make, args.eval_envs = extra("video").shown(make, flags.get("video"), args.render), 1
-    returns, metrics = evaluate(load_agent(path), make, args, tqdm(unit=" steps", delay=5, leave=False).update)
+    args = saved_args(read_checkpoint(path)["args"] | {"device": "cpu", "eval_envs": 1}, flags)
+    torch.set_num_threads(args.num_threads)
+    agent, args.eval_episodes = load_agent(path).to(args.device.replace("auto", "cpu")), args.eval_episodes or 20
+    make = extra("video").shown(env_maker(args), dict(args)) if args.video or args.render else env_maker(args)
+    returns, metrics = evaluate(agent, make, args, tqdm(unit=" steps", delay=5, leave=False).update)
     print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} episodes", metrics or "")
 
 

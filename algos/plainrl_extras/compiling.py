@@ -21,11 +21,15 @@ from .frozen import Reads
 Update = Callable[..., dict[str, Tensor]]
 
 
+def compiler(flags: dict[str, Any]) -> Callable[[functools.partial], Update]:
+    return functools.partial(compiled, bfloat16=flags.get("bfloat16", False))
+
+
 def compiled(update: functools.partial, bfloat16: bool = False) -> Update:
     """The optimisers that the update steps are among the arguments that are bound to it."""
-    compiler = os.environ.get("CXX") or {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
-    require(shutil.which(compiler),
-            f"--compile needs a C++ compiler, and there is no {compiler}. Install one, or give --no-compile.")
+    program = os.environ.get("CXX") or {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
+    require(shutil.which(program),
+            f"--compile needs a C++ compiler, and there is no {program}. Install one, or give --no-compile.")
     optimizers = tuple(optimizers_among([*update.args, *update.keywords.values()]))
     require(all(type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and not optimizer.defaults["amsgrad"]
                 and not optimizer.defaults["maximize"] for optimizer in optimizers), "--compile needs plain Adam.")
@@ -87,7 +91,8 @@ class CompiledUpdate:
     """
 
     def __init__(self, update: Update, optimizers: tuple[torch.optim.Optimizer, ...], bfloat16: bool) -> None:
-        self.update, self.optimizers, self.rewritings, self.is_replayable = update, optimizers, rewritings(bfloat16), True
+        self.update, self.optimizers, self.rewritings = update, optimizers, rewritings(bfloat16)
+        self.is_replayable = True
         self.calls, self.graphs, self.reads = Counter[tuple](), dict[tuple, Any](), dict[tuple, Reads]()
 
     def __call__(self, *inputs: Any) -> dict[str, Tensor]:

@@ -148,7 +148,7 @@ def checked_array(name: str, array: np.ndarray, space: Any, steps: int) -> np.nd
     shape = (steps, spaces.flatdim(space)) if space.shape is None else (steps, *space.shape)
     require(array.dtype.kind in "biuf", f"The demonstrations' `{name}` must be numbers, not {array.dtype}.")
     require(array.squeeze().shape == tuple(size for size in shape if size != 1),
-            f"The demonstrations' `{name}` has shape {array.shape}, but {steps} steps in this environment need {shape}.")
+            f"The demonstrations' `{name}` has shape {array.shape}, but {steps} steps of this task need {shape}.")
     array = array.reshape(shape)
     rules = {"is not finite": np.abs(array) <= np.finfo(np.float32).max}
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):

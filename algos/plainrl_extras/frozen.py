@@ -1,4 +1,4 @@
-"""The Python values that a function reads. A recorded graph keeps them as constants, so it is right only while they are."""
+"""The Python values that a function reads. A recorded graph keeps them as constants, and is right while they are."""
 
 import random
 import sys
@@ -49,7 +49,8 @@ class Reads:
         return result
 
     def have_changed(self) -> bool:
-        return self.is_erratic or any((now := read()) is not old and not are_equal(now, old) for read, old in self.places)
+        changes = ((now := read()) is not old and not are_equal(now, old) for read, old in self.places)
+        return self.is_erratic or any(changes)
 
     def watch(self, read: Callable[[], Any], seen: set[int]) -> None:
         value = read()
@@ -70,7 +71,8 @@ class Reads:
             self.places.append((partial(state_of, value), state_of(value)))
         elif isinstance(value, torch.optim.Optimizer):  # its learning rates are inputs of the graph
             for group in value.param_groups:
-                self.watch_keys(group, group.keys() - {"params", *([] if "param_groups" in self.names else ["lr"])}, seen)
+                unread = {"params"} if "param_groups" in self.names else {"params", "lr"}
+                self.watch_keys(group, group.keys() - unread, seen)
         elif isinstance(value, partial | MethodType):
             parts = (value.func, *value.args, *value.keywords.values()) if isinstance(value, partial) else (
                 value.__func__, value.__self__)

@@ -17,10 +17,15 @@ from .memory import require_memory
 Flags = dict[str, Any]
 
 
-def guarded(make: Callable, flags: Flags) -> Callable:
-    """Checks the flags, and returns a `make` that checks the environments which a run opens for training."""
+def guard(flags: Flags) -> Callable[[Callable], Callable]:
+    """Checks the flags, and returns a function that guards a maker of environments."""
     check_flags(flags)
     require_room(flags, inputs=1)
+    return lambda make: guarded(make, flags)
+
+
+def guarded(make: Callable, flags: Flags) -> Callable:
+    """A `make` that checks the environments which a run opens for training."""
     calls, opened = count(1), []
 
     def checked_make() -> Any:

@@ -11,10 +11,26 @@ import numpy as np
 from .errors import UsageError
 
 
-def shown(env: gym.Env, render_mode: str | None) -> gym.Env:
-    """An environment whose `render` gives pixels, put in a window if the mode is "human"."""
-    env.render_mode = render_mode and "rgb_array"
-    return gym.wrappers.HumanRendering(env) if render_mode == "human" else env
+class Drawn(gym.Wrapper):
+    """Renders an environment whose method `sketch` gives a kind of picture, and what is in it."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        is_backtest = isinstance(env.action_space, gym.spaces.Box)  # which has thousands of steps
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 50 if is_backtest else 3}
+        self.unwrapped.render_mode, self.stage, self.picture = "rgb_array", -1.0, np.empty(0)
+
+    def render(self) -> Any:
+        """A curve of wealth is redrawn only 30 times, as a plot is slow to draw."""
+        kind, parts = self.env.get_wrapper_attr("sketch")()
+        stage = self.stage + 1 if kind == "graphs" else 30 * len(parts["growths"]["agent"]) // (len(parts["dates"]) - 1)
+        if stage != self.stage:
+            self.stage, self.picture = stage, pixels(FIGURES[kind](**parts))
+        return self.picture
+
+
+def drawn(env: gym.Env, render_mode: str) -> gym.Env:
+    return gym.wrappers.HumanRendering(Drawn(env)) if render_mode == "human" else Drawn(env)
 
 
 def new_figure(width: float, height: float) -> Any:
@@ -33,10 +49,12 @@ def pixels(figure: Any) -> np.ndarray:
     return np.array(canvas.buffer_rgba())[..., :3]
 
 
-def save(draw: Callable[[], Any], file: Path) -> None:
-    """Writes the figure that `draw` makes. A missing library is no error: the run is done without it."""
+def save(env: gym.Env, folder: Path) -> None:
+    """Writes the environment's sketch. A missing library is no error: the run is done without it."""
+    kind, parts = env.get_wrapper_attr("sketch")()
+    file = folder / f"{kind}.png"
     try:
-        figure = draw()
+        figure = FIGURES[kind](**parts)
     except UsageError as error:
         print(f"There is no {file.name}. {error}")
         return
@@ -77,3 +95,6 @@ def graphs_figure(graphs: Sequence[tuple[np.ndarray, np.ndarray]], class_names: 
         caption = "p = {:.2f}; random {:.2f}".format(*scores[i]) if i < len(scores) else ""
         axes.set_title(f"class {name}\n{caption}")
     return figure
+
+
+FIGURES: dict[str, Callable] = {"wealth": wealth_figure, "graphs": graphs_figure}

@@ -12,8 +12,10 @@ from .errors import UsageError, require
 MOST_FRAMES = 2000
 
 
-def shown(make: Callable, file: str | None, render: bool) -> Callable:
-    """A `make` whose environment opens a window, or films its first episode, or both."""
+def shown(make: Callable, flags: dict[str, Any]) -> Callable:
+    """A `make` whose environment opens a window (`render`), or films its first episode (`video`), or both."""
+    file, render = flags.get("video"), flags.get("render")
+    require(flags.get("eval_envs", 1) <= 1, "--render and --video show one environment. Leave out --eval-envs.")
     require(not file or Path(file).suffix.lower() in (".gif", ".mp4"), f"--video must name a .gif or .mp4 file: {file}")
 
     def make_shown() -> Any:
