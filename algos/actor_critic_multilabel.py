@@ -27,16 +27,16 @@ without a beam. A step here is one example that is learned from.
 import copy
 import json
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
-from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 from torch import Tensor, nn
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -135,7 +135,7 @@ class Hyperparameters(BaseModel):
     total_timesteps: PositiveInt = 153_600  # The budget of examples to learn from, repeats included.
     learning_rate: PositiveFloat = 5e-3  # Adam's step size.
     anneal_lr: bool = True  # Lower the learning rate linearly to 0 over the budget.
-    pretrain_fraction: Fraction = 0.5  # The share of the budget that is purely supervised; 1 leaves out the actor-critic.
+    pretrain_fraction: Fraction = 0.5  # The share of the budget that is purely supervised; 1 leaves out the rest.
     label_order: Literal["frequent", "rare", "random", "own"] = "frequent"  # The supervised order of the labels.
     reward: Literal["f1", "ndcg"] = "f1"  # What the actor-critic is paid for: example-F1, or nDCG@5.
     alpha: Fraction = 0.9  # α, the actor-critic's share of the loss.
@@ -420,11 +420,8 @@ import sys
 import time
 import zipfile
 import zlib
-from collections.abc import Iterator
-from typing import ClassVar
 
 import filelock
-import pydantic
 import tyro
 from torch.utils.tensorboard import SummaryWriter
 
@@ -443,9 +440,9 @@ class Args(Hyperparameters, extra="forbid", allow_inf_nan=False):
     ignore_row_numbers: bool = True  # Leave out the row numbers that pandas saves as "Unnamed: 0".
     eval_episodes: ClassVar[int] = 1  # an evaluation is one greedy pass over the examples
     eval_greedy: ClassVar[bool] = True
-    eval_every: pydantic.NonNegativeInt = 25_600  # Steps between evaluations; 0 evaluates only at the end.
+    eval_every: NonNegativeInt = 25_600  # Steps between evaluations; 0 evaluates only at the end.
     stop_return: float | None = None  # Stop at the first evaluation whose validation example-F1 reaches this.
-    checkpoint_every: pydantic.NonNegativeFloat = 60.0  # Seconds between checkpoints.
+    checkpoint_every: NonNegativeFloat = 60.0  # Seconds between checkpoints.
     device: str = "auto"  # cpu, cuda, cuda:N, mps, or auto, which takes a GPU only for layers of 512 or wider.
     num_threads: Annotated[int, Field(ge=1, le=1024)] = 1  # CPU threads for PyTorch. More slow runs side by side.
 
@@ -466,14 +463,15 @@ def extra(name: str, needed: bool = True) -> Any:
 
 
 @contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seeds the global generators, and afterwards leaves them as they were."""
+def seeded(seed: int, threads: int = 1) -> Iterator[None]:
+    """Seeds the global generators, and afterwards leaves them as they were. Rounding depends on the threads too."""
     with contextlib.ExitStack() as undo, torch.random.fork_rng(range(torch.cuda.device_count())):
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         random.seed(seed)
         np.random.seed(seed % 2**32)
         torch.manual_seed(seed)
+        torch.set_num_threads(threads)
         yield
 
 
@@ -508,7 +506,7 @@ def evaluate(agent: Agent, task: Splits) -> tuple[list[float], dict[str, float]]
 def plain(value: Any, array: Callable = torch.tensor) -> Any:
     """The value in a form that loads without pickle. A space becomes its kind and its parts."""
     if isinstance(value, gym.Space) and value.is_np_flattenable and not isinstance(value, spaces.Text | spaces.OneOf):
-        parts = {name: np.array(x) for name, x in vars(value).items() if name in ("low", "high", "n", "nvec", "start")}
+        parts = {name: x for name, x in vars(value).items() if name in ("low", "high", "n", "nvec", "start", "dtype")}
         return repr(value).partition("(")[0], plain(getattr(value, "spaces", parts))
     if isinstance(value, dict):
         return {plain(key): plain(item, array) for key, item in value.items()}
@@ -516,17 +514,16 @@ def plain(value: Any, array: Callable = torch.tensor) -> Any:
         return [plain(item, array) for item in value]
     if isinstance(value, np.ndarray | np.generic):
         return array(value) if isinstance(value, np.ndarray) else value.item()
-    require(isinstance(value, int | float | str | Tensor | Path | None), f"A run cannot hold a {type(value).__name__}.")
-    return str(value) if isinstance(value, Path) else value
+    require(isinstance(value, int | float | str | Tensor | Path | np.dtype | None), f"A run cannot hold {value!r:.80}.")
+    return str(value) if isinstance(value, Path | np.dtype) else value
 
 
 def rebuild_space(kind: str, parts: Any) -> gym.Space:
     if kind in ("Dict", "Tuple"):
         return (spaces.Dict([(key, rebuild_space(*part)) for key, part in parts.items()]) if kind == "Dict"
                 else spaces.Tuple(rebuild_space(*part) for part in parts))
-    first, *rest = (part.numpy()[()] for part in parts.values())  # [()] turns a 0-d array into a number
-    more = {"high": rest[0], "shape": first.shape} if kind == "Box" else {"start": rest[0]} if rest else {}
-    return getattr(spaces, kind)(first, dtype=first.dtype, **more) if more else spaces.MultiBinary(first.tolist())
+    given = {name: part.numpy() if isinstance(part, Tensor) else part for name, part in parts.items()}
+    return spaces.MultiBinary(given["n"]) if kind == "MultiBinary" else getattr(spaces, kind)(**given)
 
 
 def write_atomically(path: Path, content: dict[str, Any]) -> None:
@@ -605,8 +602,7 @@ class Run:
         self.compiled = extra("compiling").compiler(dict(args)) if dict(args).get("compile") else lambda update: update
         guards = flags.keys() - {"total_timesteps", "seed", "run_dir"} and extra("guards", needed=False)
         self.guarded = guards.guard(dict(args)) if guards else lambda make: make  # they refuse sooner and more clearly
-        torch.set_num_threads(args.num_threads)
-        stack.enter_context(seeded(args.seed + self.steps))
+        stack.enter_context(seeded(args.seed + self.steps, args.num_threads))
         self.open_task(args, env, origin)
         self.agent.load_state_dict(origin.get("agent", self.agent.state_dict()))
 
@@ -619,7 +615,7 @@ class Run:
         self.agent.adapt_to(training)
         self.agent.columns = torch.tensor(list(json.dumps(columns).encode()), dtype=torch.uint8)
         self.agent.to(self.device)
-        if origin:
+        if "agent" in origin:
             require_same_columns(columns, json.loads(bytes(origin["agent"]["columns"].tolist())))
 
     def lock_folder(self) -> None:
@@ -641,7 +637,7 @@ class Run:
             with contextlib.suppress(ValueError):  # only the main thread can catch signals
                 self.stack.callback(signal.signal, number, signal.signal(number, self.note_signal))
         self.save()
-        versions = {"python": sys.version} | {x.__name__: str(x.__version__) for x in (torch, gym, np, tyro, pydantic)}
+        versions = {"python": sys.version} | {x.__name__: str(x.__version__) for x in (torch, gym, np, tyro)}
         about = {"script": SCRIPT, "file": Path(inspect.getfile(learn)).name, "versions": versions}
         write_atomically(self.folder / "config.json", args.model_dump() | about)
         (self.folder / "result.json").unlink(missing_ok=True)
@@ -704,14 +700,14 @@ class Run:
     def evaluate(self) -> None:
         modes = {module: module.training for module in self.agent.modules()}
         self.eval_returns, self.metrics = evaluate(self.agent.eval(), self.task)
-        self.eval_step, mean, best = self.steps, float(np.mean(self.eval_returns)), -math.inf
+        self.eval_step, mean, best = self.steps, float(np.mean(self.eval_returns or math.nan)), -math.inf
         self.write_scalars(self.metrics | {"return": mean, "train_seconds": self.train_seconds}, "eval/")
         print(f"step {self.steps:>9,}  {self.train_seconds:6.0f} s  return {mean:8.2f}", self.metrics or "", flush=True)
         with contextlib.suppress(UsageError):  # a missing or damaged one is replaced
             best = read_checkpoint(self.folder / "best.pt")["eval_return"]
         if mean >= best:
             self.save("best.pt", {"eval_return": mean})
-        with seeded(self.args.seed + self.steps):  # so that a callback cannot change training's random numbers
+        with seeded(self.args.seed + self.steps, self.args.num_threads):  # apart from training's random numbers
             self.status = "stopped" if np.array(self.callback and self.callback(self)).tolist() is False else "finished"
         for module, mode in modes.items():
             module.training = mode
@@ -764,7 +760,7 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
-        if isinstance(error, pydantic.ValidationError):
+        if isinstance(error, ValidationError):
             error = UsageError("--{loc[0]} cannot be {input!r}: {msg}.".format(**error.errors()[0]).replace("_", "-"))
         is_mistake = isinstance(error, gym.error.Error) or re.search("allocate|state_dict|No module", str(error))
         if not is_mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):

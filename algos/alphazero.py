@@ -27,16 +27,16 @@ and nobody resigns. c and the noise's share are higher, so that self-play also m
 
 import math
 import random
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from itertools import pairwise
-from typing import Annotated, Any, Protocol, Self
+from typing import Annotated, Any, Literal, Protocol, Self
 
 import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
-from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 from torch import Tensor, nn
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -76,7 +76,7 @@ class Hyperparameters(BaseModel):
     c_puct: PositiveFloat = 4.0  # c, the weight of the prior against the values found.
     noise_concentration: PositiveFloat = 1.0  # α of the Dirichlet noise; about 10 / the number of legal moves.
     noise_fraction: Fraction = 0.5  # ε, the noise's share of the prior at the root.
-    sampled_moves: NonNegativeInt = 10  # A game's first moves are drawn by their visits, and later ones are the most visited.
+    sampled_moves: NonNegativeInt = 10  # A game's first moves are drawn by their visits; later ones have the most.
     batch_size: PositiveInt = 256  # Positions in each update.
     buffer_size: PositiveInt = 50_000  # Positions that the buffer holds.
     learning_starts: NonNegativeInt = 1_000  # Moves before the first update.
@@ -430,13 +430,9 @@ import signal
 import sys
 import time
 import zipfile
-from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import filelock
-import pydantic
 import tyro
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
@@ -455,11 +451,11 @@ class Args(Hyperparameters, extra="forbid", allow_inf_nan=False):
     render: bool = False  # With --play: print the games' final positions.
     human: Literal["first", "second"] | None = None  # With --play: play a game against the agent in the terminal.
     opponent_depth: NonNegativeInt | None = None  # Moves that evaluation's opponent looks ahead; the game's own, or 4.
-    eval_every: pydantic.NonNegativeInt = 8_000  # Steps between evaluations; 0 evaluates only at the end.
+    eval_every: NonNegativeInt = 8_000  # Steps between evaluations; 0 evaluates only at the end.
     eval_episodes: Annotated[int, Field(ge=0, le=10**6)] = 100  # Games in an evaluation; 0 never evaluates.
     eval_greedy: bool = True  # Take the best action in evaluation and --play, and not a sampled one.
     stop_return: float | None = None  # Stop at this mean return of an evaluation or, with none, of 100 episodes.
-    checkpoint_every: pydantic.NonNegativeFloat = 60.0  # Seconds between checkpoints.
+    checkpoint_every: NonNegativeFloat = 60.0  # Seconds between checkpoints.
     device: str = "auto"  # cpu, cuda, cuda:N, mps, or auto, which takes a GPU only for layers of 512 or wider.
     num_threads: Annotated[int, Field(ge=1, le=1024)] = 1  # CPU threads for PyTorch. More slow runs side by side.
 
@@ -473,14 +469,15 @@ def extra(name: str, needed: bool = True) -> Any:
 
 
 @contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seeds the global generators, and afterwards leaves them as they were."""
+def seeded(seed: int, threads: int = 1) -> Iterator[None]:
+    """Seeds the global generators, and afterwards leaves them as they were. Rounding depends on the threads too."""
     with contextlib.ExitStack() as undo, torch.random.fork_rng(range(torch.cuda.device_count())):
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         random.seed(seed)
         np.random.seed(seed % 2**32)
         torch.manual_seed(seed)
+        torch.set_num_threads(threads)
         yield
 
 
@@ -521,7 +518,7 @@ def evaluate(agent: Agent, start: Game, args: Args, on_step: Callable) -> tuple[
     """Outcomes against alpha-beta. The agent begins the games with even numbers."""
     depth = getattr(start, "opponent_depth", 4) if args.opponent_depth is None else args.opponent_depth
     positions, returns, turn = dict.fromkeys(range(args.eval_episodes), start), np.zeros(args.eval_episodes), 0
-    with seeded(args.seed + 2**31):
+    with seeded(args.seed + 2**31, args.num_threads):
         while positions:
             ours = [i for i in positions if i % 2 == turn % 2]
             moves = dict(zip(ours, agent.act_on_many([positions[i] for i in ours], args.eval_greedy) if ours else [],
@@ -541,7 +538,7 @@ def evaluate(agent: Agent, start: Game, args: Args, on_step: Callable) -> tuple[
 def plain(value: Any, array: Callable = torch.tensor) -> Any:
     """The value in a form that loads without pickle. A space becomes its kind and its parts."""
     if isinstance(value, gym.Space) and value.is_np_flattenable and not isinstance(value, spaces.Text | spaces.OneOf):
-        parts = {name: np.array(x) for name, x in vars(value).items() if name in ("low", "high", "n", "nvec", "start")}
+        parts = {name: x for name, x in vars(value).items() if name in ("low", "high", "n", "nvec", "start", "dtype")}
         return repr(value).partition("(")[0], plain(getattr(value, "spaces", parts))
     if isinstance(value, dict):
         return {plain(key): plain(item, array) for key, item in value.items()}
@@ -549,17 +546,16 @@ def plain(value: Any, array: Callable = torch.tensor) -> Any:
         return [plain(item, array) for item in value]
     if isinstance(value, np.ndarray | np.generic):
         return array(value) if isinstance(value, np.ndarray) else value.item()
-    require(isinstance(value, int | float | str | Tensor | Path | None), f"A run cannot hold a {type(value).__name__}.")
-    return str(value) if isinstance(value, Path) else value
+    require(isinstance(value, int | float | str | Tensor | Path | np.dtype | None), f"A run cannot hold {value!r:.80}.")
+    return str(value) if isinstance(value, Path | np.dtype) else value
 
 
 def rebuild_space(kind: str, parts: Any) -> gym.Space:
     if kind in ("Dict", "Tuple"):
         return (spaces.Dict([(key, rebuild_space(*part)) for key, part in parts.items()]) if kind == "Dict"
                 else spaces.Tuple(rebuild_space(*part) for part in parts))
-    first, *rest = (part.numpy()[()] for part in parts.values())  # [()] turns a 0-d array into a number
-    more = {"high": rest[0], "shape": first.shape} if kind == "Box" else {"start": rest[0]} if rest else {}
-    return getattr(spaces, kind)(first, dtype=first.dtype, **more) if more else spaces.MultiBinary(first.tolist())
+    given = {name: part.numpy() if isinstance(part, Tensor) else part for name, part in parts.items()}
+    return spaces.MultiBinary(given["n"]) if kind == "MultiBinary" else getattr(spaces, kind)(**given)
 
 
 def write_atomically(path: Path, content: dict[str, Any]) -> None:
@@ -631,8 +627,7 @@ class Run:
         self.compiled = extra("compiling").compiler(dict(args)) if dict(args).get("compile") else lambda update: update
         guards = flags.keys() - {"total_timesteps", "seed", "run_dir"} and extra("guards", needed=False)
         self.guarded = guards.guard(dict(args)) if guards else lambda make: make  # they refuse sooner and more clearly
-        torch.set_num_threads(args.num_threads)
-        stack.enter_context(seeded(args.seed + self.steps))
+        stack.enter_context(seeded(args.seed + self.steps, args.num_threads))
         self.open_task(args, env, origin)
         self.agent.load_state_dict(origin.get("agent", self.agent.state_dict()))
 
@@ -660,7 +655,7 @@ class Run:
             with contextlib.suppress(ValueError):  # only the main thread can catch signals
                 self.stack.callback(signal.signal, number, signal.signal(number, self.note_signal))
         self.save()
-        versions = {"python": sys.version} | {x.__name__: str(x.__version__) for x in (torch, gym, np, tyro, pydantic)}
+        versions = {"python": sys.version} | {x.__name__: str(x.__version__) for x in (torch, gym, np, tyro)}
         about = {"script": SCRIPT, "file": Path(inspect.getfile(learn)).name, "versions": versions}
         write_atomically(self.folder / "config.json", args.model_dump() | about)
         (self.folder / "result.json").unlink(missing_ok=True)
@@ -728,14 +723,14 @@ class Run:
     def evaluate(self) -> None:
         modes, attend = {module: module.training for module in self.agent.modules()}, lambda: self.attend("evaluating")
         self.eval_returns, self.metrics = evaluate(self.agent.eval(), self.start, self.args, attend)
-        self.eval_step, mean, best = self.steps, float(np.mean(self.eval_returns)), -math.inf
+        self.eval_step, mean, best = self.steps, float(np.mean(self.eval_returns or math.nan)), -math.inf
         self.write_scalars(self.metrics | {"return": mean, "train_seconds": self.train_seconds}, "eval/")
         print(f"step {self.steps:>9,}  {self.train_seconds:6.0f} s  return {mean:8.2f}", self.metrics or "", flush=True)
         with contextlib.suppress(UsageError):  # a missing or damaged one is replaced
             best = read_checkpoint(self.folder / "best.pt")["eval_return"]
         if mean >= best:
             self.save("best.pt", {"eval_return": mean})
-        with seeded(self.args.seed + self.steps):  # so that a callback cannot change training's random numbers
+        with seeded(self.args.seed + self.steps, self.args.num_threads):  # apart from training's random numbers
             self.status = "stopped" if np.array(self.callback and self.callback(self)).tolist() is False else "finished"
         for module, mode in modes.items():
             module.training = mode
@@ -759,7 +754,6 @@ def train(args: Args, env: Callable | None = None, callback: Callable | None = N
 
 def play(path: str, flags: dict[str, Any]) -> None:
     args = saved_args(read_checkpoint(path)["args"] | {"device": "cpu"}, flags)
-    torch.set_num_threads(args.num_threads)
     agent, args.eval_episodes = load_agent(path).to(args.device.replace("auto", "cpu")), args.eval_episodes or 100
     agent.simulations, agent.c_puct = args.simulations, args.c_puct
     start = first_position(env_maker(args), [agent.observation_space, agent.action_space])
@@ -784,7 +778,7 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
-        if isinstance(error, pydantic.ValidationError):
+        if isinstance(error, ValidationError):
             error = UsageError("--{loc[0]} cannot be {input!r}: {msg}.".format(**error.errors()[0]).replace("_", "-"))
         is_mistake = isinstance(error, gym.error.Error) or re.search("allocate|state_dict|No module", str(error))
         if not is_mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):

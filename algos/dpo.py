@@ -25,7 +25,7 @@ The tiny transformer is pretrained here, on a corpus that sorts digits a quarter
 
 import copy
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -33,7 +33,7 @@ from typing import Annotated, Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 import torch
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 from torch import Tensor, nn
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -358,10 +358,8 @@ import sys
 import time
 import zipfile
 import zlib
-from collections.abc import Callable
 
 import filelock
-import pydantic
 import tyro
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
@@ -382,7 +380,7 @@ class Args(Hyperparameters, extra="forbid", allow_inf_nan=False):
     eval_envs: NonNegativeInt = 0  # Rows that an evaluation takes at once; 0 means 16.
     eval_greedy: bool = True  # Take the best action in evaluation and --play, and not a sampled one.
     stop_return: float | None = None  # Stop at this mean return of an evaluation or, with none, of 100 episodes.
-    checkpoint_every: pydantic.NonNegativeFloat = 60.0  # Seconds between checkpoints.
+    checkpoint_every: NonNegativeFloat = 60.0  # Seconds between checkpoints.
     device: str = "auto"  # cpu, cuda, cuda:N, mps, or auto, which takes a GPU for --model or layers of 512 or wider.
     num_threads: Annotated[int, Field(ge=1, le=1024)] = 1  # CPU threads for PyTorch. More slow runs side by side.
 
@@ -405,14 +403,15 @@ def extra(name: str, needed: bool = True) -> Any:
 
 
 @contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seeds the global generators, and afterwards leaves them as they were."""
+def seeded(seed: int, threads: int = 1) -> Iterator[None]:
+    """Seeds the global generators, and afterwards leaves them as they were. Rounding depends on the threads too."""
     with contextlib.ExitStack() as undo, torch.random.fork_rng(range(torch.cuda.device_count())):
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         random.seed(seed)
         np.random.seed(seed % 2**32)
         torch.manual_seed(seed)
+        torch.set_num_threads(threads)
         yield
 
 
@@ -445,19 +444,6 @@ def require_pair_fits(model: Any, row: Row) -> None:
     prompt_tokens(model, row["prompt"], longest + 1)  # with the end token
 
 
-class DataStamp:
-    """A checksum of what --data held, which a checkpoint keeps. A file may move before --resume, but not change."""
-
-    def __init__(self, arrays: Sequence[Any]) -> None:
-        self.checksum = zlib.crc32(b"".join(np.asarray(array).tobytes() for array in arrays))
-
-    def state_dict(self) -> dict[str, int]:
-        return {"checksum": self.checksum}
-
-    def load_state_dict(self, state: dict[str, int]) -> None:
-        require(state["checksum"] in (self.checksum, None), "--data does not hold the data that this run began with.")
-
-
 class Task:
     """The pairs. A bad row is refused here, before any training."""
 
@@ -467,7 +453,7 @@ class Task:
         self.training, self.held_out = split_rows(list(rows.values()), args.validation_fraction)
         evaluated = self.held_out or self.training
         self.evaluated = random.Random(0).sample(evaluated, len(evaluated))
-        self.stamp = DataStamp([json.dumps(list(rows.values())).encode()] if args.data else [])
+        self.checksum = zlib.crc32(json.dumps(list(rows.values()) if args.data else []).encode())
         self.name = Path(args.data).name if args.data else "sorting"
 
 
@@ -566,11 +552,12 @@ class Run:
         if not resume or any(getattr(args, name) != origin["args"][name] for name in ("eval_episodes", "eval_greedy")):
             self.eval_returns, self.metrics = list[float](), dict[str, float]()
         self.device, self.has_new_agent, self.exports = choose_device(args), not origin, self.saved.get("exports", [])
-        torch.set_num_threads(args.num_threads)
-        stack.enter_context(seeded(args.seed + self.steps))
+        stack.enter_context(seeded(args.seed + self.steps, args.num_threads))
         self.agent = make_agent(args).to(self.device)
         self.agent.load_state_dict(origin.get("agent", self.agent.state_dict()))
         self.task = Task(args, self.agent.model)
+        require(not resume or origin["data"]["checksum"] in (self.task.checksum, None),
+                "--data does not hold the data that this run began with.")
 
     def lock_folder(self) -> None:
         try:
@@ -584,9 +571,9 @@ class Run:
     @contextlib.contextmanager
     def training(self, **parts: Any) -> Iterator[None]:
         """Surrounds the loop. The agent and `parts` (anything with a state_dict) are saved, and restored on resume."""
-        args, task, self.parts, status = self.args, self.task, {"data": self.task.stamp} | parts, "failed"
-        for name in self.parts if self.saved else ():
-            self.parts[name].load_state_dict(self.saved.pop(name))
+        args, task, self.parts, status = self.args, self.task, parts, "failed"
+        for name in parts if self.saved else ():
+            parts[name].load_state_dict(self.saved.pop(name))
         if not self.saved:
             self.lock_folder()
             self.require_no_run()
@@ -594,7 +581,7 @@ class Run:
             with contextlib.suppress(ValueError):  # only the main thread can catch signals
                 self.stack.callback(signal.signal, number, signal.signal(number, self.note_signal))
         self.save()
-        versions = {"python": sys.version} | {x.__name__: str(x.__version__) for x in (torch, gym, np, tyro, pydantic)}
+        versions = {"python": sys.version} | {x.__name__: str(x.__version__) for x in (torch, gym, np, tyro)}
         about = {"script": SCRIPT, "file": Path(inspect.getfile(learn)).name, "versions": versions}
         write_atomically(self.folder / "config.json", args.model_dump() | about)
         (self.folder / "result.json").unlink(missing_ok=True)
@@ -666,14 +653,14 @@ class Run:
     def evaluate(self) -> None:
         modes, attend = {module: module.training for module in self.agent.modules()}, lambda: self.attend("evaluating")
         self.eval_returns, self.metrics = evaluate(self.agent.eval(), self.task, self.args, attend)
-        self.eval_step, mean, best = self.steps, float(np.mean(self.eval_returns)), -math.inf
+        self.eval_step, mean, best = self.steps, float(np.mean(self.eval_returns or math.nan)), -math.inf
         self.write_scalars(self.metrics | {"return": mean, "train_seconds": self.train_seconds}, "eval/")
         print(f"step {self.steps:>9,}  {self.train_seconds:6.0f} s  return {mean:8.2f}", self.metrics or "", flush=True)
         with contextlib.suppress(UsageError):  # a missing or damaged one is replaced
             best = read_checkpoint(self.folder / "best.pt")["eval_return"]
         if mean >= best:
             self.save("best.pt", {"eval_return": mean})
-        with seeded(self.args.seed + self.steps):  # so that a callback cannot change training's random numbers
+        with seeded(self.args.seed + self.steps, self.args.num_threads):  # apart from training's random numbers
             self.status = "stopped" if np.array(self.callback and self.callback(self)).tolist() is False else "finished"
         for module, mode in modes.items():
             module.training = mode
@@ -681,7 +668,7 @@ class Run:
     def save(self, file: str = "checkpoint.pt", only: dict[str, Any] | None = None) -> None:
         as_numbers("agent's weight", [weight.sum().item() for weight in self.agent.state_dict().values()])
         head = {"format": 2, "script": SCRIPT, "args": self.args.model_dump(exclude={"run_dir", "resume", "init_from"}),
-                "agent": self.agent.state_dict(), "exports": self.exports}
+                "agent": self.agent.state_dict(), "data": {"checksum": self.task.checksum}, "exports": self.exports}
         state = only or {name: part.state_dict() for name, part in self.parts.items()}
         write_atomically(self.folder / file, head | state | {name: getattr(self, name) for name in PROGRESS})
 
@@ -697,12 +684,11 @@ def train(args: Args, env: None = None, callback: Callable | None = None) -> dic
 
 def play(path: str, flags: dict[str, Any]) -> None:
     args = saved_args(read_checkpoint(path)["args"] | {"device": "auto"}, flags)
-    torch.set_num_threads(args.num_threads)
     agent = load_agent(path).to(choose_device(args))
     agent.max_new_tokens, args.eval_episodes = args.max_new_tokens, args.eval_episodes or 200
     task = Task(args, agent.model)
     returns, metrics = evaluate(agent, task, args, tqdm(unit=" batches", delay=5, leave=False).update)
-    with seeded(args.seed + 2**31):  # as in `evaluate`, so that the completions shown are those that were scored
+    with seeded(args.seed + 2**31, args.num_threads):  # as in `evaluate`, to show the completions that it scored
         for rows in evaluated_batches(task, args, sys.stdout.flush) if args.render else ():
             prompts = [row["prompt"] for row in rows]
             for prompt, completion in zip(prompts, agent.act_on_many(prompts, args.eval_greedy), strict=True):
@@ -725,7 +711,7 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
-        if isinstance(error, pydantic.ValidationError):
+        if isinstance(error, ValidationError):
             error = UsageError("--{loc[0]} cannot be {input!r}: {msg}.".format(**error.errors()[0]).replace("_", "-"))
         is_mistake = isinstance(error, gym.error.Error) or re.search("allocate|state_dict|No module", str(error))
         if not is_mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):

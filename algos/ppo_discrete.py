@@ -27,14 +27,14 @@ import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Annotated, Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
-from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 from torch import Tensor, nn
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -380,7 +380,6 @@ import zipfile
 from pathlib import Path
 
 import filelock
-import pydantic
 import tyro
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
@@ -398,12 +397,12 @@ class Args(Hyperparameters, extra="forbid", allow_inf_nan=False):
     play: str | None = None  # Evaluate this run folder or .pt file instead of training.
     render: bool = False  # With --play: show the episodes in a window.
     video: str | None = None  # With --play: write the first episode to this .gif or .mp4 file.
-    eval_every: pydantic.NonNegativeInt = 20_000  # Steps between evaluations; 0 evaluates only at the end.
+    eval_every: NonNegativeInt = 20_000  # Steps between evaluations; 0 evaluates only at the end.
     eval_episodes: Annotated[int, Field(ge=0, le=10**6)] = 20  # Episodes in an evaluation; 0 never evaluates.
-    eval_envs: pydantic.NonNegativeInt = 1  # Episodes played side by side, for environments that share no state.
+    eval_envs: NonNegativeInt = 1  # Episodes played side by side, for environments that share no state.
     eval_greedy: bool = True  # Take the best action in evaluation and --play, and not a sampled one.
     stop_return: float | None = None  # Stop at this mean return of an evaluation or, with none, of 100 episodes.
-    checkpoint_every: pydantic.NonNegativeFloat = 60.0  # Seconds between checkpoints.
+    checkpoint_every: NonNegativeFloat = 60.0  # Seconds between checkpoints.
     device: str = "auto"  # cpu, cuda, cuda:N, mps, or auto, which takes a GPU only for layers of 512 or wider.
     num_threads: Annotated[int, Field(ge=1, le=1024)] = 1  # CPU threads for PyTorch. More slow runs side by side.
     async_envs: bool = False  # Step each environment in a subprocess, which pays for a slow one.
@@ -420,14 +419,15 @@ def extra(name: str, needed: bool = True) -> Any:
 
 
 @contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seeds the global generators, and afterwards leaves them as they were."""
+def seeded(seed: int, threads: int = 1) -> Iterator[None]:
+    """Seeds the global generators, and afterwards leaves them as they were. Rounding depends on the threads too."""
     with contextlib.ExitStack() as undo, torch.random.fork_rng(range(torch.cuda.device_count())):
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         random.seed(seed)
         np.random.seed(seed % 2**32)
         torch.manual_seed(seed)
+        torch.set_num_threads(threads)
         yield
 
 
@@ -466,12 +466,11 @@ def play_episode(agent: Any, env: gym.Env, seed: int, greedy: bool, on_step: Cal
     (obs, info), total, length, ends = env.reset(seed=seed), 0.0, 0, [False]
     takes_mask, has_limit = "action_mask" in inspect.signature(agent.act).parameters, "TimeLimit" in str(env)
     getattr(agent, "reset", lambda: None)()  # an agent with a memory forgets
-    while not any(ends):
-        require(has_limit or length < 10**5, "An episode ran 100,000 steps. Put max_episode_steps in --env-kwargs.")
+    while not any(ends) and (has_limit or length < 10**5):
         obs, reward, *ends, info = env.step(agent.act(obs, greedy, *([info.get("action_mask")] if takes_mask else [])))
         total, length = total + as_numbers("reward", [reward]).item(), length + 1
         on_step()
-    return (info.get("episode_metrics") or {}) | {"episodic_return": total}
+    return (info.get("episode_metrics") or {}) | {"episodic_return": total} if any(ends) else {}
 
 
 def means(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -481,18 +480,21 @@ def means(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 def evaluate(agent: Agent, make: Callable, args: Args, on_step: Callable) -> tuple[list[float], dict[str, float]]:
     """Returns, and the means of any metrics. Every evaluation meets the same episodes, which training never does."""
-    with seeded(args.seed + 2**31), contextlib.ExitStack() as stack:
+    with seeded(args.seed + 2**31, args.num_threads), contextlib.ExitStack() as stack:
         seeds = [random.getrandbits(32) for _ in range(args.eval_episodes)]
         envs = open_envs(stack, make, min(args.eval_envs, len(seeds)), [agent.observation_space, agent.action_space])
-        episodes = (extra("side_by_side").play_episodes(agent, envs, seeds, args.eval_greedy, on_step) if envs[1:]
-                    else [play_episode(agent, envs[0], seed, args.eval_greedy, on_step) for seed in seeds])
+        episodes = (extra("side_by_side").play_episodes(agent, envs, seeds, args.eval_greedy, on_step) if envs[1:] else
+                    [*takewhile(bool, (play_episode(agent, envs[0], x, args.eval_greedy, on_step) for x in seeds))])
+    if len(episodes) < len(seeds):
+        print("There is no score, as an episode ran 100,000 steps. Put max_episode_steps in --env-kwargs.")
+        return [], {}
     return [episode.pop("episodic_return") for episode in episodes], means(episodes)
 
 
 def plain(value: Any, array: Callable = torch.tensor) -> Any:
     """The value in a form that loads without pickle. A space becomes its kind and its parts."""
     if isinstance(value, gym.Space) and value.is_np_flattenable and not isinstance(value, spaces.Text | spaces.OneOf):
-        parts = {name: np.array(x) for name, x in vars(value).items() if name in ("low", "high", "n", "nvec", "start")}
+        parts = {name: x for name, x in vars(value).items() if name in ("low", "high", "n", "nvec", "start", "dtype")}
         return repr(value).partition("(")[0], plain(getattr(value, "spaces", parts))
     if isinstance(value, dict):
         return {plain(key): plain(item, array) for key, item in value.items()}
@@ -500,17 +502,16 @@ def plain(value: Any, array: Callable = torch.tensor) -> Any:
         return [plain(item, array) for item in value]
     if isinstance(value, np.ndarray | np.generic):
         return array(value) if isinstance(value, np.ndarray) else value.item()
-    require(isinstance(value, int | float | str | Tensor | Path | None), f"A run cannot hold a {type(value).__name__}.")
-    return str(value) if isinstance(value, Path) else value
+    require(isinstance(value, int | float | str | Tensor | Path | np.dtype | None), f"A run cannot hold {value!r:.80}.")
+    return str(value) if isinstance(value, Path | np.dtype) else value
 
 
 def rebuild_space(kind: str, parts: Any) -> gym.Space:
     if kind in ("Dict", "Tuple"):
         return (spaces.Dict([(key, rebuild_space(*part)) for key, part in parts.items()]) if kind == "Dict"
                 else spaces.Tuple(rebuild_space(*part) for part in parts))
-    first, *rest = (part.numpy()[()] for part in parts.values())  # [()] turns a 0-d array into a number
-    more = {"high": rest[0], "shape": first.shape} if kind == "Box" else {"start": rest[0]} if rest else {}
-    return getattr(spaces, kind)(first, dtype=first.dtype, **more) if more else spaces.MultiBinary(first.tolist())
+    given = {name: part.numpy() if isinstance(part, Tensor) else part for name, part in parts.items()}
+    return spaces.MultiBinary(given["n"]) if kind == "MultiBinary" else getattr(spaces, kind)(**given)
 
 
 def write_atomically(path: Path, content: dict[str, Any]) -> None:
@@ -582,8 +583,7 @@ class Run:
         self.compiled = extra("compiling").compiler(dict(args)) if dict(args).get("compile") else lambda update: update
         guards = flags.keys() - {"total_timesteps", "seed", "run_dir"} and extra("guards", needed=False)
         self.guarded = guards.guard(dict(args)) if guards else lambda make: make  # they refuse sooner and more clearly
-        torch.set_num_threads(args.num_threads)
-        stack.enter_context(seeded(args.seed + self.steps))
+        stack.enter_context(seeded(args.seed + self.steps, args.num_threads))
         self.open_task(args, env, origin)
         self.agent.load_state_dict(origin.get("agent", self.agent.state_dict()))
 
@@ -613,7 +613,7 @@ class Run:
             with contextlib.suppress(ValueError):  # only the main thread can catch signals
                 self.stack.callback(signal.signal, number, signal.signal(number, self.note_signal))
         self.save()
-        versions = {"python": sys.version} | {x.__name__: str(x.__version__) for x in (torch, gym, np, tyro, pydantic)}
+        versions = {"python": sys.version} | {x.__name__: str(x.__version__) for x in (torch, gym, np, tyro)}
         about = {"script": SCRIPT, "file": Path(inspect.getfile(learn)).name, "versions": versions}
         write_atomically(self.folder / "config.json", args.model_dump() | about)
         (self.folder / "result.json").unlink(missing_ok=True)
@@ -685,14 +685,14 @@ class Run:
     def evaluate(self) -> None:
         modes, attend = {module: module.training for module in self.agent.modules()}, lambda: self.attend("evaluating")
         self.eval_returns, self.metrics = evaluate(self.agent.eval(), self.make, self.args, attend)
-        self.eval_step, mean, best = self.steps, float(np.mean(self.eval_returns)), -math.inf
+        self.eval_step, mean, best = self.steps, float(np.mean(self.eval_returns or math.nan)), -math.inf
         self.write_scalars(self.metrics | {"return": mean, "train_seconds": self.train_seconds}, "eval/")
         print(f"step {self.steps:>9,}  {self.train_seconds:6.0f} s  return {mean:8.2f}", self.metrics or "", flush=True)
         with contextlib.suppress(UsageError):  # a missing or damaged one is replaced
             best = read_checkpoint(self.folder / "best.pt")["eval_return"]
         if mean >= best:
             self.save("best.pt", {"eval_return": mean})
-        with seeded(self.args.seed + self.steps):  # so that a callback cannot change training's random numbers
+        with seeded(self.args.seed + self.steps, self.args.num_threads):  # apart from training's random numbers
             self.status = "stopped" if np.array(self.callback and self.callback(self)).tolist() is False else "finished"
         for module, mode in modes.items():
             module.training = mode
@@ -716,7 +716,6 @@ def train(args: Args, env: Callable | None = None, callback: Callable | None = N
 
 def play(path: str, flags: dict[str, Any]) -> None:
     args = saved_args(read_checkpoint(path)["args"] | {"device": "cpu", "eval_envs": 1}, flags)
-    torch.set_num_threads(args.num_threads)
     agent, args.eval_episodes = load_agent(path).to(args.device.replace("auto", "cpu")), args.eval_episodes or 20
     make = extra("video").shown(env_maker(args), dict(args)) if args.video or args.render else env_maker(args)
     returns, metrics = evaluate(agent, make, args, tqdm(unit=" steps", delay=5, leave=False).update)
@@ -738,7 +737,7 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
-        if isinstance(error, pydantic.ValidationError):
+        if isinstance(error, ValidationError):
             error = UsageError("--{loc[0]} cannot be {input!r}: {msg}.".format(**error.errors()[0]).replace("_", "-"))
         is_mistake = isinstance(error, gym.error.Error) or re.search("allocate|state_dict|No module", str(error))
         if not is_mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):

@@ -26,7 +26,7 @@ def guard(flags: Flags) -> Callable[[Callable], Callable]:
 
 def guarded(make: Callable, flags: Flags) -> Callable:
     """A `make` that checks the environments which a run opens for training."""
-    calls, opened = count(1), []
+    calls, opened = count(1), list[Any]()
 
     def checked_make() -> Any:
         number = next(calls)

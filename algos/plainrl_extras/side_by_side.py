@@ -12,13 +12,20 @@ from .vectors import Slots
 LONGEST = 100_000  # steps of an episode that has no time limit
 
 
+class Endless(Exception):
+    pass
+
+
 def play_episodes(agent: Any, envs: list[Any], seeds: Sequence[int], greedy: bool,
                   on_step: Callable) -> list[dict[str, Any]]:
-    """A whole episode for each seed: its "episodic_return", and the environment's own metrics."""
-    if isinstance(envs, Slots):
-        return play_in_slots(agent, envs, seeds, greedy, on_step)
-    return [episode for first in range(0, len(seeds), len(envs))
-            for episode in play_round(agent, envs, seeds[first:first + len(envs)], greedy, on_step)]
+    """A whole episode for each seed: its "episodic_return", and any metrics. There are none if one is endless."""
+    try:
+        if isinstance(envs, Slots):
+            return play_in_slots(agent, envs, seeds, greedy, on_step)
+        return [episode for first in range(0, len(seeds), len(envs))
+                for episode in play_round(agent, envs, seeds[first:first + len(envs)], greedy, on_step)]
+    except Endless:
+        return []
 
 
 def start_policy(agent: Any, greedy: bool) -> Callable[[Sequence[Any]], Any]:
@@ -45,8 +52,8 @@ class Episode:
             raise FloatingPointError("The reward is not finite.")
         if terminated or truncated:
             self.figures = (info.get("episode_metrics") or {}) | {"episodic_return": self.total}
-        require(self.figures or self.has_limit or self.length < LONGEST,
-                f"An episode ran {LONGEST:,} steps. Put max_episode_steps in --env-kwargs.")
+        elif self.length >= LONGEST and not self.has_limit:
+            raise Endless
 
 
 def play_round(agent: Any, envs: list[Any], seeds: Sequence[int], greedy: bool, on_step: Callable) -> list[dict]:

@@ -26,7 +26,7 @@ UNSAVED_FLAGS = ("run_dir", "resume", "init_from", "play", "render", "video", "p
 def upgrade(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """The same checkpoint in format 2."""
     require(checkpoint["format"] == 1, f"The checkpoint has format {checkpoint['format']}. Use a newer script.")
-    new = {"metrics": {}, "recent_returns": []} | checkpoint | {"format": 2}
+    new: dict[str, Any] = {"metrics": {}, "recent_returns": []} | checkpoint | {"format": 2}
     script = new["script"]
     absent = {name: value for scripts, flags in ABSENT_FLAGS.items() if script in scripts.split()
               for name, value in flags.items() if name not in new["args"]}
@@ -58,7 +58,10 @@ def renamed(key: str, part: str) -> str:
 def upgraded_space(kind: str, parts: dict[str, Any]) -> list[Any]:
     if kind == "Tuple":
         return [kind, [upgraded_space(*part) for part in parts.values()]]
-    return [kind, {key: upgraded_space(*part) for key, part in parts.items()} if kind == "Dict" else parts]
+    if kind == "Dict":
+        return [kind, {key: upgraded_space(*part) for key, part in parts.items()}]
+    dtype = str(next(iter(parts.values())).numpy().dtype)
+    return [kind, {name: x.tolist() if "n" in parts else x for name, x in parts.items()} | {"dtype": dtype}]
 
 
 def flat_size(kind: str, parts: dict[str, Any]) -> int:

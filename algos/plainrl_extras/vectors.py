@@ -38,7 +38,7 @@ class Slots(list):
         self.show(obs, info)
         self.ended = np.logical_or(terminated, truncated)
         last_obs, last_infos = self.obs.copy(), self.infos.copy()
-        for i in np.flatnonzero(self.ended):
+        for i in np.flatnonzero(self.ended).tolist():
             require(has(info, "final_obs", i), 'An episode of the vector environment ended without info["final_obs"].')
             last_obs[i], last_infos[i] = own(info["final_obs"], i), own(info.get("final_info", info), i)
         rows = zip(last_obs, reward.tolist(), terminated.tolist(), truncated.tolist(), last_infos, strict=True)
@@ -89,7 +89,7 @@ def own(column: Any, i: int) -> Any:
     if isinstance(column, dict):
         return {key: own(part, i) for key, part in column.items()
                 if has(column, key, i) and not (str(key).startswith("_") and key[1:] in column)}
-    has_rows = isinstance(column, list | tuple) or getattr(column, "ndim", 0)
+    has_rows = isinstance(column, list | tuple) or getattr(column, "ndim", 0) > 0
     return copy.copy(column[i]) if has_rows and i < len(column) else column
 
 
