@@ -856,7 +856,7 @@ def serve(pipe: Any, seed: int, flags: dict[str, Any], env: Any, *job: Any) -> N
 
 
 def train(args: Args, callback: Callable | None = None) -> dict[str, Any]:
-    """Trains on a level, and returns the contents of result.json."""
+    """Trains on this script's task, and returns the contents of result.json."""
     flags = plain(args.model_dump(exclude_unset=True), np.ndarray.tolist)
     with contextlib.ExitStack() as stack:
         run = Run(stack, flags, None, callback)

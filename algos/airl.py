@@ -470,7 +470,7 @@ def update(agent: Agent, optimizer: torch.optim.Optimizer, args: Hyperparameters
             "approx_kl": approximate_kl(log_ratio)}
 
 
-def improve_policy(agent: Agent, step: Callable, args: Hyperparameters, rollout: Transitions) -> dict[str, Tensor]:
+def ppo_update(agent: Agent, step: Callable, args: Hyperparameters, rollout: Transitions) -> dict[str, Tensor]:
     """PPO on a rollout whose rewards are the learned ones. `step` is `update`, on one minibatch."""
     agent.reward_scaler.update(rollout)
     states, next_states = agent.normalizer(rollout.obs), agent.normalizer(rollout.next_obs)
@@ -520,7 +520,7 @@ def learn(run: "Run", args: Hyperparameters) -> None:
                 rewards = with_absorbing_state(logits, rollout.terminated, demos.terminated, args.gamma)
 
             # 4. Update the policy.
-            losses = improve_policy(agent, step, args, rollout._replace(reward=rewards))
+            losses = ppo_update(agent, step, args, rollout._replace(reward=rewards))
             agent.normalizer.update(rollout.obs.flatten(0, 1))  # only now, so that the update saw what the policy saw
             run.log(losses | {"discriminator_loss": loss, "gradient_penalty": penalty, "learned_reward": logits.mean()})
 

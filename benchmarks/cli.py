@@ -26,7 +26,6 @@ from .run.slurm_options import parse_options
 from .scripts import all_scripts, copy_script, find_script, summary
 
 SCRIPT_HELP = "a script's name, or the path of your copy"
-IMPORT_WARNING = "It imports the environment's module or file that a saved run names, so use runs that you trust."
 COMPARISON_PARTS = ["defaults", "time", "wait", "work", "threads"]
 
 
@@ -92,7 +91,7 @@ def export_command(args: argparse.Namespace) -> bool:
     """Write a trained agent's greedy policy as an ONNX file, and check it against the agent."""
     require_extra("export", "onnx", "onnxscript", "onnxruntime")
     from .export.export import export
-    export(args.run, args.out, args.script and find_script(args.script), args.masks)
+    export(args.run, args.out, args.script and find_script(args.script), args.masks, args.env_id)
     return True
 
 
@@ -186,18 +185,17 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="plainrl", description="The harness around the PlainRL scripts.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(function: Callable[[argparse.Namespace], bool],
-                warning: str | None = None) -> Callable[..., argparse.Action]:
+    def command(function: Callable[[argparse.Namespace], bool]) -> Callable[..., argparse.Action]:
         subparser = commands.add_parser(function.__name__.removesuffix("_command"), help=function.__doc__,
-                                        description=function.__doc__, epilog=warning, allow_abbrev=False)
+                                        description=function.__doc__, allow_abbrev=False)
         subparser.set_defaults(function=function)
         return subparser.add_argument
 
     command(list_command)
-    copy, run, report = command(copy_command), command(run_command, IMPORT_WARNING), command(report_command)
-    tune, export = command(tune_command, IMPORT_WARNING), command(export_command, IMPORT_WARNING)
-    record = command(record_command, IMPORT_WARNING)
-    check, smoke, regress = command(check_command), command(smoke_command), command(regress_command, IMPORT_WARNING)
+    copy, run, report = command(copy_command), command(run_command), command(report_command)
+    tune, export = command(tune_command), command(export_command)
+    record = command(record_command)
+    check, smoke, regress = command(check_command), command(smoke_command), command(regress_command)
     compare, speed, mutate = command(compare_command), command(speed_command), command(mutate_command)
     for add in (copy, check, tune):
         add("script", metavar="SCRIPT", help=SCRIPT_HELP)
@@ -226,6 +224,7 @@ def make_parser() -> argparse.ArgumentParser:
     for add in (record, export):
         add("run", type=Path, metavar="RUN", help="a run folder or a .pt file")
         add("--script", metavar="FILE", help="your copy, if an edited one made the run")
+        add("--env-id", metavar="ID", help="default: the run's, but one that names a file or a module must be given")
     export("--out", type=Path, required=True, metavar="FILE", help="the .onnx file to write")
     export("--masks", action=argparse.BooleanOptionalAction,
            help="whether the file takes an action_mask (default: if the run's environment gives one)")
@@ -235,7 +234,6 @@ def make_parser() -> argparse.ArgumentParser:
            "deviation of noise on continuous actions, in half-ranges, or the chance of a random discrete one")
     record("--out", type=Path, required=True, metavar="FILE", help="the .npz file to write")
     record("--seed", type=count, default=1, help="of the first episode (default: 1)")
-    record("--env-id", metavar="ID", help="default: the run's, but a file.py:function must be given again")
     record("--env-kwargs", type=json_object, metavar="JSON", help="merged with the run's")
     for add in (check, mutate):
         add("--seed", type=int, default=1, help="default: 1")

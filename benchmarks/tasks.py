@@ -8,6 +8,7 @@ import shlex
 import subprocess
 import tomllib
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import numpy as np
 from .regress.random_policy import random_score
 from .report.runs import Curve, read_scalars
 from .run.jobs import Job, read_json
+from .scripts import default_flags, load_script
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results"
@@ -59,7 +61,10 @@ class Task:
 
     def job(self, script: Path, seed: int, out: Path) -> Job:
         demos = ["--demos", str(self.demos_file(out))] if self.expert else []
-        return Job(script, [*self.words(), *demos, "--seed", str(seed)], out.resolve() / self.name / f"seed{seed}")
+        # The same episodes, sooner. A simulator of our own may be dear to open.
+        side_by_side = ["--eval-envs", "20"] if plays_one_at_a_time(script) and ".py:" not in self.env_id else []
+        words = [*self.words(), *side_by_side, *demos, "--seed", str(seed)]
+        return Job(script, words, out.resolve() / self.name / f"seed{seed}")
 
     def can_run(self) -> bool:
         """`needs` is a module, or a path from the working directory."""
@@ -100,6 +105,11 @@ class Task:
     def recorded_seconds(self) -> float:
         """How long a seed takes to train."""
         return float(np.median([seed["train_seconds"] for seed in self.recorded()["seeds"]]))
+
+
+@cache
+def plays_one_at_a_time(script: Path) -> bool:
+    return default_flags(load_script(script)).get("eval_envs") == 1
 
 
 def finals_of(curves: list[Curve]) -> list[float]:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import multiprocessing
 import re
 import shutil
 import sys
@@ -89,7 +90,7 @@ class Script:
         self.name, self.path = name, copy_script(find_script(name), folder)
         self.module = load_script(self.path)
         self.defaults = default_flags(self.module)
-        self.module.START_METHOD = "forkserver"  # seconds quicker for each worker; `process` leaves it as it is
+        self.module.PROCESSES = multiprocessing.get_context("forkserver")  # seconds quicker for each worker
         self.toy = "ToyTeam" if name in TEAMS else "Toy"
         self.kinds = [kind for kind, group in [("discrete", DISCRETE), ("box", BOUNDED)] if name in group]
 

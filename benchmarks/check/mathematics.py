@@ -8,17 +8,24 @@ from types import ModuleType
 
 import torch
 
-from ..dev.stamp import LINE
-from ..scripts import all_scripts
+from ..scripts import LINE, all_scripts
 from .answers import ANSWERS
 from .calls import Function, parameters_of
 from .diagnosis import Diagnosis, Unchecked
 
-# Any network will do, so its builder has no right answer. Loops and updates are judged by the experiments.
-NOT_MATHEMATICS = {
-    "tanh_mlp", "relu_mlp", "conv_net", "layer_norm_mlp", "make_policy", "train", "learn", "ppo_update", "ppo_step",
-    "validate", "collect_rollout", "collect_joint_rollout", "collect_masked_rollout", "collect_scored_rollout",
-    "collect_sequences"}
+# These have no one right answer, or are judged by the experiments.
+NOT_MATHEMATICS = {name for names in {
+    "networks": "tanh_mlp relu_mlp conv_net layer_norm_mlp make_policy",
+    "loops": "learn update ppo_update update_curiosity update_model validate pretrain work reports",
+    "collecting": "collect_rollout collect_joint_rollout collect_masked_rollout collect_scored_rollout step_games "
+                  "collect_sequences collect_with_graph normalize_rollout in_standard_units replayed",
+    "refusals": "require as_numbers as_frames checked_outcome prompt_tokens",
+    "ranks": "join_ranks rank_and_count from_rank_zero from_all_ranks copy_from_rank_zero sum_over_ranks",
+    "tasks": "preprocessed make_level balance_pole swing_up built_in_controllers built_in_steps lines_through "
+             "alpha_beta random_graphs_like attempts_at_sorting sorting_rows answer_text exact_match similarity",
+    "data": "as_columns filled split_examples fit_columns columns_of encode_prompts encode_texts decode_completions "
+            "split_rows rows_in_epochs other_columns score",
+}.values() for name in names.split()}
 
 
 def pure_functions(path: Path) -> list[str]:

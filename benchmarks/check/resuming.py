@@ -31,7 +31,7 @@ def frozen(value: Any) -> bytes | None:
 
 
 class Turns:
-    """Gives each turn of the loop the same random numbers in every run, and notes train's variables at the break."""
+    """Gives each turn of the loop the same random numbers in every run, and notes learn's variables at the break."""
 
     def __init__(self, subject: Subject, interrupt: bool) -> None:
         self.subject, self.interrupt, self.steps = subject, interrupt, list[int]()
@@ -43,9 +43,9 @@ class Turns:
         self.steps.append(run.steps)
         if len(self.steps) in (BREAK + 1, BREAK + 2) and self.interrupt:
             frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())
-                      if frame.f_globals is vars(self.subject.module) and frame.f_code.co_name == "train"]
+                      if frame.f_globals is vars(self.subject.module) and frame.f_code.co_name == "learn"]
             self.variables.append({name: frozen(x) for frame in frames for name, x in frame.f_locals.items()})
-            run.stopped = len(self.steps) == BREAK + 1
+            run.status = "stopped" if len(self.steps) == BREAK + 1 else run.status
 
 
 def last_weights(folder: Path) -> bytes | None:

@@ -20,6 +20,7 @@ from ..scripts import default_flags, load_script
 from . import probe_envs
 from .diagnosis import Diagnosis
 from .probe_envs import Arms, Probe
+from .workers import workers_as_threads
 
 # These make a script a plain learner with γ = 0.9.
 PLAIN = {"gamma": 0.9, "ent_coef": 0.0, "final_ent_coef": 0.0, "curiosity_coef": 0.0, "alpha": 1e-12,
@@ -130,7 +131,7 @@ class Subject:
                 raise Diagnosis(f"the training loop turns for ever at step {run.steps}: it takes no steps")
 
         with (contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()),
-              self.each_turn(count_turn)):
+              self.each_turn(count_turn), workers_as_threads(self.module)):
             return self.module.train(args)
 
     def each_turn(self, hook: Callable[[Any], None]) -> contextlib.AbstractContextManager:

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import inspect
 import math
-import multiprocessing
 import re
 import traceback
 from collections import defaultdict
@@ -126,7 +125,7 @@ class Watch:
 
         with (mock.patch.object(torch.autograd, "backward", lambda *a, **k: self.backward(backward, *a, **k)),
               mock.patch.object(torch.optim.Optimizer, "add_param_group", add_watched_group),
-              register_optimizer_step_pre_hook(self.before_step), inline_workers(self.script),
+              register_optimizer_step_pre_hook(self.before_step),
               register_module_forward_hook(lambda module, _, output: self.outputs[module].append(output)),
               mock.patch.dict(vars(self.script), {name: self.recorded(name) for name in self.known_functions()})):
             yield
@@ -155,21 +154,3 @@ class Watch:
     def is_noisy(self) -> bool:
         """Whether a network gives other outputs for the same input and weights."""
         return any(re.search("Dropout|BatchNorm|Noisy|Spectral", type(module).__name__) for module in self.outputs)
-
-
-def inline_workers(script: ModuleType) -> contextlib.AbstractContextManager:
-    """A3C learns in processes, out of the hooks' reach. Here its one worker runs to its end when it is started.
-
-    In copies of release 0.1, a Worker is no context manager and exits with 0.
-    """
-    def process(target: Any, args: tuple[str, dict[str, Any], str]) -> mock.Mock:
-        def start() -> None:
-            worker = script.Worker(*args[1]["JOB"])
-            with worker if isinstance(worker, contextlib.ExitStack) else contextlib.nullcontext():
-                script.learn(worker)
-
-        return mock.Mock(start=start, is_alive=lambda: False, exitcode=getattr(script, "BUDGET_SPENT", 0))
-
-    if not hasattr(script, "Worker"):
-        return contextlib.nullcontext()
-    return mock.patch.object(multiprocessing.get_context(script.START_METHOD), "Process", process)

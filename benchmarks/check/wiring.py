@@ -24,7 +24,7 @@ def is_target(watch: Watch, parameter: Tensor) -> bool:
 
 
 def gradient_flow(subject: Subject) -> str:
-    unshared = ["a worker does not copy the shared weights"] if hasattr(subject.module, "Worker") else []
+    unshared = ["a worker does not copy the shared weights"] if subject.has("num_workers") else []
     for watch in watches(subject):
         refuse(watch, (x for x in watch.optimized if x.requires_grad and not watch.history(x).reached),
                "no gradient reaches {} in the first updates: " + either(

@@ -21,12 +21,13 @@ from .policy import Policy
 EPISODES, STEPS = 50, 4  # of the comparison with `act`
 
 
-def gives_masks(script: Any, run: Path) -> bool:
+def gives_masks(script: Any, run: Path, env_id: str | None) -> bool:
+    given = {"env_id": env_id} if env_id else {}
     try:
-        with contextlib.closing(open_env(script, script.read_checkpoint(run), {})) as env:
-            return "action_mask" in getattr(env, "slots", [env])[0].reset(seed=0)[1]
-    except script.UsageError as error:
-        raise HarnessError(f"Give --masks or --no-masks, as the run's environment cannot be asked: {error}") from error
+        with contextlib.closing(open_env(script, script.read_checkpoint(run), given)) as env:
+            return "action_mask" in env.reset(seed=0)[1]
+    except HarnessError as error:
+        raise HarnessError(f"{error} Or give --masks or --no-masks, and the environment is not asked.") from error
 
 
 def typical_observations(agent: Any, generator: np.random.Generator) -> list[Any]:
@@ -40,7 +41,7 @@ def typical_observations(agent: Any, generator: np.random.Generator) -> list[Any
 
 
 def random_masks(agent: Any, generator: np.random.Generator) -> np.ndarray:
-    counts = agent.actor.choice_exists.sum(axis=1)
+    counts = agent.actor.exists.sum(axis=1)
     parts = [generator.random((EPISODES, count)) for count in counts]
     return np.hstack([(part > 0.5) | (part == part.max(axis=1, keepdims=True)) for part in parts])
 
@@ -85,7 +86,8 @@ def agreement(file: Path, steps: list[dict[str, np.ndarray]], expected: np.ndarr
     return (np.abs(np.array(actions, float) - expected) <= tolerance).reshape(STEPS * EPISODES, -1).all(axis=1).mean()
 
 
-def export(run: Path, out: Path, file: Path | None = None, masks: bool | None = None) -> None:
+def export(run: Path, out: Path, file: Path | None = None, masks: bool | None = None,
+           env_id: str | None = None) -> None:
     if out.suffix != ".onnx":
         raise HarnessError(f"--out must name an .onnx file, not {out}.")
     if out.exists():
@@ -102,7 +104,7 @@ def export(run: Path, out: Path, file: Path | None = None, masks: bool | None = 
         agent = script.load_agent(run)
     except script.UsageError as error:
         raise HarnessError(str(error)) from error
-    policy = Policy(script, agent, subject.takes_masks and gives_masks(script, run) if masks is None else masks)
+    policy = Policy(agent, subject.takes_masks and gives_masks(script, run, env_id) if masks is None else masks)
     steps, expected = trial_steps(policy)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as folder:  # so that only a checked file gets the name

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..dev.stamp import LINE
+from ..scripts import LINE
 
 Variants = Iterator[ast.AST | str]
 

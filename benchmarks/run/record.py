@@ -1,17 +1,16 @@
 """Writing trained agents' episodes, as demonstrations or for offline learning."""
 
 import contextlib
-import importlib.util
+import inspect
 import itertools
 import math
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -20,7 +19,7 @@ from ..errors import HarnessError
 from ..scripts import find_script, load_script
 
 ARRAYS = ("observations", "actions", "next_observations", "terminated", "truncated", "rewards")
-EPISODE_CAP = 10_000  # as in evaluation, for an environment with no time limit
+EPISODE_CAP = 10_000  # for an environment with no time limit. The step that it cuts is marked as truncated
 
 
 def script_of(run: Path) -> Path:
@@ -58,28 +57,18 @@ def as_arrays(episodes: Iterable[list[tuple]]) -> dict[str, Any]:
     return dict(zip(ARRAYS, map(np.array, zip(*steps, strict=True)), strict=True))
 
 
-def expose_module(env_id: str, home: str) -> None:
-    """Lets a `module:Id` be imported from the folder in which its run began, if it lies there and nowhere else."""
-    module = env_id.rpartition(":")[0]
-    package = "" if module.endswith(".py") else module.partition(".")[0]
-    if package.isidentifier() and not importlib.util.find_spec(package) and PathFinder.find_spec(package, [home]):
-        sys.path.append(home)
-
-
 def open_env(module: Any, checkpoint: dict[str, Any], given: dict[str, Any]) -> Any:
     """The run's environment, under the --env-id and --env-kwargs that the user gave."""
-    saved = checkpoint["args"]
-    if absent := given.keys() - saved.keys():
+    if absent := given.keys() - checkpoint["args"].keys():
         raise HarnessError(f"{checkpoint['script']} has no --{min(absent).replace('_', '-')}.")
-    if "env_kwargs" in given and given.get("env_id") in (None, saved.get("env_id")):
-        given = given | {"env_kwargs": saved["env_kwargs"] | given["env_kwargs"]}
-    if not hasattr(module, "Hyperparameters"):  # a script of version 0.1 does not look in `home` by itself
-        expose_module((saved | given).get("env_id", ""), checkpoint["home"])
-    return module.make_env(module.saved_args(checkpoint, **given))
+    try:
+        return module.env_maker(module.saved_args(checkpoint["args"], given))()
+    except (gym.error.Error, ImportError) as error:
+        raise HarnessError(str(error)) from error
 
 
 def require_fit(env: Any, agent: Any) -> None:
-    if hasattr(env, "slots"):
+    if isinstance(env, gym.vector.VectorEnv):
         raise HarnessError("The run's environment is a vector environment, and `record` plays one episode at a time. "
                            "Give a single one with --env-id.")
     theirs, ours = (f"{side.observation_space} and {side.action_space}" for side in (env, agent))
@@ -87,13 +76,11 @@ def require_fit(env: Any, agent: Any) -> None:
         raise HarnessError(f"The environment has the spaces {theirs}, but the agent has {ours}.")
 
 
-def greedy_policy(module: Any, agent: Any, env: Any) -> Callable[[Any, dict[str, Any]], Any]:
+def greedy_policy(agent: Any) -> Callable[[Any, dict[str, Any]], Any]:
     """For one episode."""
-    if hasattr(module, "episode_policy"):  # as in copies of release 0.1
-        return module.episode_policy(agent, env)
     getattr(agent, "reset", lambda: None)()
-    policy = module.batch_policy(agent, [env])
-    return lambda obs, info: policy([obs], [info])[0]
+    takes_mask = "action_mask" in inspect.signature(agent.act).parameters
+    return lambda obs, info: agent.act(obs, True, *[info.get("action_mask")] * takes_mask)
 
 
 def with_noise(policy: Callable[[Any, dict], Any], space: Any, noise: float) -> Callable[[Any, dict], Any]:
@@ -122,15 +109,14 @@ def play_run(run: Path, script: Path | None, noises: Sequence[float], seeds: ran
     module = load_script(script or script_of(run))
     try:
         checkpoint, agent = module.read_checkpoint(run), module.load_agent(run)
-        if not hasattr(module, "play_episodes") and not hasattr(module, "episode_policy"):
-            raise HarnessError(f"{run} is of a script that plays no episodes.")
+        if "env_kwargs" not in checkpoint["args"] or "simulations" in checkpoint["args"]:
+            raise HarnessError(f"{run} is of a script with a problem of its own, which no other script can learn from.")
         if isinstance(agent.action_space, spaces.Dict):
             raise HarnessError(f"{run} has several agents. Demonstrations are of one.")
-        module.seed_everything(seeds[0])
-        with contextlib.closing(open_env(module, checkpoint, given)) as env:
+        with module.seeded(seeds[0]), contextlib.closing(open_env(module, checkpoint, given)) as env:
             require_fit(env, agent)
-            cap = (env.spec and env.spec.max_episode_steps) or EPISODE_CAP
-            policies = (with_noise(greedy_policy(module, agent, env), env.action_space, noise)
+            cap = 2**62 if "TimeLimit" in str(env) else EPISODE_CAP
+            policies = (with_noise(greedy_policy(agent), env.action_space, noise)
                         for noise in itertools.cycle(noises))
             played = [play_episode(env, policy, seed, cap) for seed, policy in zip(seeds, policies, strict=False)]
     except module.UsageError as error:

@@ -26,18 +26,18 @@ FAULTS = [
     ("naf", "return -0.5 * ((action - mean)", "return 0.5 * ((action - mean)", "result = [32.5], expected [-32.5]"),
     ("a3c_mario", "advantage + value.detach()", "advantage + value", "gradient of output 0 by value = [[0, 0]]"),
     ("ppo_portfolio", "(weights - held)[1:]", "(weights - held)", "FAIL log_growth"),
-    ("trpo", "(logits - torch.empty_like", "(logits + torch.empty_like", "beside how often they are drawn"),
+    ("trpo", "(logits - torch.empty_like", "(logits + torch.empty_like", "FAIL sample_softmax"),
     ("trpo", "mean + self.log_std.exp() *", "mean + self.log_std *", "FAIL GaussianPolicy"),
     ("ppo_discrete", "entropy.sum(dim=-1)", "entropy.mean(dim=-1)", "FAIL MaskedPolicy"),
-    ("sac_continuous", "squashed_gaussian(mean, log_std.clamp(-20, 2),", "squashed_gaussian(log_std, mean,",
-     "FAIL SquashedGaussianPolicy"),
-    ("td3", "torch.baddbmm(self.bias, x, self.weight)", "x @ self.weight", "FAIL StackedLinear"),
+    ("td3", "(1 - unit) / 2 * space.low", "(1 + unit) / 2 * space.low", "FAIL scale_to_bounds"),
+    ("td3", "now += self.gamma * self", "now += self", "FAIL RewardScaler"),
+    ("crossq", "torch.baddbmm(self.bias, x, self.weight)", "x @ self.weight", "FAIL StackedLinear"),
     ("td3", "else x).relu()", "else x)", "more than linear"),
     ("ppo_lstm", "states[-1] * goes_on", "states[-1]", "FAIL Memory"),
     ("trpo", " + share * (1 - share) * shift.square()", "", "FAIL Normalizer"),
     ("dqn", "self.capacity), size", "self.capacity) - 1, size", "FAIL ReplayBuffer"),
     ("trpo", "advantage + args.ent_coef", "advantage - args.ent_coef", "FAIL improve_policy"),
-    ("acktr", "max(1 - self.args.factor_decay,", "min(1 - self.args.factor_decay,", "FAIL KFAC"),
+    ("acktr", "max(1 - self.factor_decay,", "min(1 - self.factor_decay,", "FAIL KFAC"),
     ("vpg", "later = torch.where", "later = torch.wear", "AttributeError at line"),
 ]
 
@@ -62,9 +62,7 @@ def test_a_wrong_function_is_named_and_nothing_is_trained(name, old, new, words)
     ("chooser_q", "online_q", "greedy_value", "it takes (online_q, target_q), not (chooser_q, target_q)"),
     ("gamma: float)", "gamma: float, n: int = 1)", "q_target", "gamma, n), not"),
     ("def add(self, step: Transitions", "def add(self, step: Transitions, priority: float = 1", "ReplayBuffer",
-     "it has no method add(step)"),
-    ("updates_per_step", "replay_ratio", "updates_due", "no flag `updates_per_step`"),
-    ("steps - args.learning_starts", "steps - args.warm_up", "updates_due", "reads `warm_up`")])
+     "it has no method add(step)")])
 def test_a_changed_function_is_unchecked_and_no_failure(old, new, function, words):
     code, out, _ = plainrl("check", edited_copy("dqn", old, new), "--only", "mathematics")
     passed, *_, summary = out.splitlines()

@@ -4,9 +4,9 @@ from itertools import islice
 from pathlib import Path
 
 import pytest
+from benchmarks.dev.stamp import LINE
 from kit import plainrl, read
 
-from benchmarks.dev.stamp import LINE
 from benchmarks.mutate import benchmark
 from benchmarks.mutate.edits import mutants
 from benchmarks.mutate.trial import results, try_mutant

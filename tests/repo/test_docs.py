@@ -8,12 +8,12 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
+from benchmarks.dev.stamp import LINE
 from kit import ROOT, plainrl
 from torch.distributed.run import get_args_parser as torchrun_parser
 
 from benchmarks.cli import make_parser
 from benchmarks.dev import site
-from benchmarks.dev.stamp import LINE
 from benchmarks.publish import publish
 from benchmarks.report.runs import read_scalars
 from benchmarks.scripts import all_scripts

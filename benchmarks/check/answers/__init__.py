@@ -5,6 +5,7 @@ that a wrong sign, axis or order, or a dropped term, changes the result.
 """
 
 from . import (
+    encoding,
     exploring,
     games,
     graphs,
@@ -23,5 +24,6 @@ from . import (
 )
 from .registry import ANSWERS
 
-__all__ = ["ANSWERS", "exploring", "games", "graphs", "imitation", "labels", "language", "natural_gradient",
-           "off_policy", "offline", "on_policy", "pixels", "policies", "portfolio", "stores", "values"]
+__all__ = ["ANSWERS", "encoding", "exploring", "games", "graphs", "imitation", "labels", "language",
+           "natural_gradient", "off_policy", "offline", "on_policy", "pixels", "policies", "portfolio", "stores",
+           "values"]

@@ -22,16 +22,17 @@ def with_goal(f: Function) -> None:
     f([[1.0, 2, 3, 4, 5]], [[8.0, 9]], slice(1, 3)).gives([[1, 8, 9, 4, 5]])
 
 
-@answer("capacity, observation_space, action_space, num_envs", add="step", sample_with_hindsight="count, goals, device")
+@answer("capacity, observation_space, action_space, num_envs", add_in_step="step",
+        sample_with_hindsight="count, goals, device")
 def HindsightBuffer(f: Function) -> None:
     """An observation is (achieved, desired). An episode goes 1 → 2 → 3 and the next 7 → 8, each for the goal 0."""
     call = f(9, spaces.Box(0, 9, (2,)), spaces.Box(0, 9, (1,)), 1)
     goals = StandIn("goals", achieved=slice(0, 1), desired=slice(1, 2), terminated=lambda *given: given[-1],
                     reward=lambda achieved, goal: -(achieved != goal).float()[:, 0])
     for place, is_last in ((1.0, 0.0), (2.0, 1.0), (7.0, 0.0)):
-        call.method("add", f.fields("Transitions", obs=tensor([[place, 0]]), action=tensor([[0.0]]),
-                                    reward=tensor([-1.0]), next_obs=tensor([[place + 1, 0]]), terminated=tensor([0.0]),
-                                    truncated=tensor([is_last])))
+        call.method("add_in_step", f.fields(
+            "Transitions", obs=tensor([[place, 0]]), action=tensor([[0.0]]), reward=tensor([-1.0]),
+            next_obs=tensor([[place + 1, 0]]), terminated=tensor([0.0]), truncated=tensor([is_last])))
     steps = call.method("sample_with_hindsight", 400, goals, CPU)
     call.has("the obs, reward and next_obs that it draws",
              lambda _: torch.column_stack([steps.obs, steps.reward, steps.next_obs]).unique(dim=0),

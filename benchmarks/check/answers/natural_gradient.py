@@ -137,14 +137,13 @@ def improve_policy(f: Function) -> None:
                  expected, 5e-4)
 
 
-@answer("network, args", update_factors="log_likelihood", natural_step="max_kl, max_step")
+@answer("network, damping, factor_decay, eigen_every", update_factors="log_likelihood", natural_step="max_kl, max_step")
 def KFAC(f: Function) -> None:
     # Inputs of ±x and slopes of s make the factors diag(x², 1) and s². The three batches enter their running means with
     # the shares 1, 1/2 and 0.4, and the second is not yet in the eigenvalues. Damping adds 0.5, to log σ's 2 as well.
     layer, log_std = nn.Linear(1, 1), nn.Parameter(torch.zeros(1))
     weights = [layer.weight, layer.bias, log_std]
-    call = f(bare(f.sibling("GaussianPolicy"), mean=layer, log_std=log_std),
-             f.flags(factor_decay=0.6, eigen_every=2, damping=0.5))
+    call = f(bare(f.sibling("GaussianPolicy"), mean=layer, log_std=log_std), 0.5, 0.6, 2)
     gradient = tensor([3.0, 5, -2])
     for x, s, fisher in ((1, 2, [4, 4]), (3, 4, [4, 4]), (1, 2, [3.4 * 7.6, 7.6])):
         call.method("update_factors", s * layer(tensor([[1.0], [-1]]) * x))

@@ -30,12 +30,6 @@ def linear_schedule(f: Function) -> None:
         f(0.9, 0.1, progress).gives(value)
 
 
-@answer("steps, args")
-def updates_due(f: Function) -> None:
-    for steps, updates in [(0, 0), (100, 0), (103, 0), (104, 1), (500, 100)]:
-        f(steps, f.flags(learning_starts=100, updates_per_step=0.25)).gives(updates)
-
-
 @answer("target, source, tau")
 def polyak_update(f: Function) -> None:
     target, source = nn.Linear(1, 1), nn.Linear(1, 1)

@@ -35,13 +35,13 @@ def model_loss(f: Function) -> None:
         mean=[[[-1 / 8, 1], [0, 0]]], end_logit=[[-1 / 8, 1 / 4]])
 
 
-@answer("model, actor, obs, horizon")
+@answer("model, policy, obs, horizon")
 def imagine(f: Function) -> None:
     def step(obs: torch.Tensor, action: torch.Tensor) -> object:
         ends = (obs + action > 20).float()[:, 0]
         return f.fields("Transitions", obs=obs, action=action, reward=ends, next_obs=obs + action, terminated=ends,
                         truncated=0 * ends)
 
-    actor = StandIn("a = s + 1", sample_with_log_prob=lambda obs: (obs + 1, None))
-    f(StandIn("s' = s + a, which ends above 20", step=step), actor, [[1.0], [6]], 3).has(
+    policy = StandIn("a = s + 1", lambda obs: (obs + 1, None))
+    f(StandIn("s' = s + a, which ends above 20", step=step), policy, [[1.0], [6]], 3).has(
         "next observations", lambda steps: steps.next_obs.flatten().sort().values, [3, 7, 13, 15, 27])

@@ -1,12 +1,11 @@
 """The policies and critics. Any network will do inside them, so they are held to agree with themselves."""
 
-import math
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn, tensor
-from torch.distributions import Normal
+from torch.distributions import Categorical, Normal
 
 from ..calls import Call, Function
 from .registry import CHANCE, DRAWS, answer, frequencies, repeated
@@ -37,12 +36,13 @@ def CategoricalPolicy(f: Function) -> None:
         call.method_gives("greedy", obs[:1], expected=[log_probs.argmax()])
 
 
-@answer("inputs, hidden_sizes, choices", sample="obs, legal", log_prob_and_entropy="obs, legal, action",
+@answer("inputs, hidden_sizes, counts", forward="obs, legal", log_prob_and_entropy="obs, legal, action",
         legal_choices="masks, device")
 def MaskedPolicy(f: Function) -> None:
     call, obs = scrambled(f(2, (8,), np.array([2, 3]))), 3 * repeated(OBS)
     legal = call.method("legal_choices", [None], obs.device).expand(DRAWS, -1, -1)
-    drawn, actions = call.method("sample", obs, legal), torch.cartesian_prod(torch.arange(2), torch.arange(3))
+    drawn = Categorical(logits=call.method("forward", obs, legal)).sample()
+    actions = torch.cartesian_prod(torch.arange(2), torch.arange(3))
     shares = (drawn.unsqueeze(1) == actions).all(dim=-1).float().mean(dim=0)
     drawn_like(call, shares, *call.method("log_prob_and_entropy", obs[:6], legal[:6], actions))
 
@@ -60,20 +60,6 @@ def GaussianPolicy(f: Function) -> None:
     call.method_gives("log_prob_and_entropy", obs[:2], action, tolerance=0.06,
                       expected=[normal.log_prob(action).sum(dim=1), normal.entropy().sum().expand(2)])
     call.method_gives("greedy", obs[:1], expected=[normal.mean], tolerance=0.04 * normal.stddev.max().item())
-
-
-@answer("inputs, hidden_sizes, actions", greedy="obs", sample_with_log_prob="obs, noise")
-def SquashedGaussianPolicy(f: Function) -> None:
-    call, obs = scrambled(f(2, (8,), 2)), repeated(OBS)
-    action, _ = call.method("sample_with_log_prob", obs)
-    # Rounding flattens tanh's ends, so the Gaussian under it is read from its middle: the quartiles lie 0.6745 σ out.
-    low, middle, high = action.quantile(tensor([0.25, 0.5, 0.75]), dim=0).atanh()
-    call.has("whether its samples vary", lambda _: (high - low).min() > 1e-3, True)
-    std = (high - low) / (2 * 0.6745)
-    call.method_gives("greedy", obs[:1], expected=[middle.tanh()], tolerance=0.05 * std.max().item())
-    at_middle = -(std * math.sqrt(2 * math.pi) * (1 - middle.tanh().square())).log().sum()
-    call.method_gives("sample_with_log_prob", obs[:1], torch.zeros(1, 2), tolerance=0.1 * max(1, std.max().item()),
-                      expected=[[middle.tanh()], [at_middle]])
 
 
 @answer("count, inputs, outputs", forward="x")

@@ -45,12 +45,12 @@ def synthetic_prices(f: Function) -> None:
             "deviation of returns", lambda prices: returns(prices).std(), sqrt(variance), 3e-4)
 
 
-@answer("args")
+@answer("prices, args")
 def split_days(f: Function) -> None:
     # The first window is full on day 20, and day 120 has no next day to pay it.
     args = f.flags(window=21, validation_fraction=0.1, test_fraction=0.2)
-    vars(args)["prices"] = StandIn("121 days", closes=np.ones((121, 2)))
-    f(args).has("split of 121 days", lambda days: days, [range(20, 90), range(90, 100), range(100, 120)])
+    f(StandIn("121 days", closes=np.ones((121, 2))), args).has(
+        "split of 121 days", lambda days: days, [range(20, 90), range(90, 100), range(100, 120)])
 
 
 @answer("obs, assets")

@@ -8,7 +8,7 @@ from ..calls import Function
 from .registry import answer
 
 
-@answer("size", update="x", forward="x")
+@answer("size, is_on", update="x", forward="x")
 def Normalizer(f: Function) -> None:
     # The five rows have the means (4, -10) and the deviations (2, 4).
     call = f(2)
@@ -30,3 +30,12 @@ def ReplayBuffer(f: Function) -> None:
         drawn = torch.column_stack(tuple(call.method("sample", 400, torch.device("cpu")))).unique(dim=0)
         call.has(f"the rows that it draws after steps 1 to {added[-1]}", lambda _, drawn=drawn: drawn,  # type: ignore[misc]
                  tensor(rows(held)))
+
+
+@answer("num_envs, gamma, is_on", update="steps")
+def RewardScaler(f: Function) -> None:
+    # With γ = 1/2, and an episode that ends at the second step, the running returns are 2, 5, 1 and 4.
+    call, ends = f(1, 0.5), tensor([[0.0], [1], [0], [0]])
+    call.method("update", f.fields("Transitions", obs=None, action=None, reward=tensor([[2.0], [4], [1], [3.5]]),
+                                   next_obs=None, terminated=ends, truncated=0 * ends))
+    call.method_gives("scale", expected=2.5**0.5)

@@ -39,7 +39,7 @@ def n_step_return(f: Function) -> None:
       columns([1.0, 1, 1], [1, 0, 1], [0, 1, 0]), 0.9).gives([[6.04, 2.8, 1], [0.729, 0, 0.9], [3, 2, 1]])
 
 
-@answer("buffer, rows, args, device")
+@answer("buffer, rows, n_step, num_envs, gamma, device")
 def n_step_batch(f: Function) -> None:
     """Two environments count up from 10 and from 20. The second restarts at 50 with no flag, as on a resume."""
     buffer = f.sibling("ReplayBuffer")(7, spaces.Box(0, 99, (1,)), spaces.Discrete(99))
@@ -47,7 +47,7 @@ def n_step_batch(f: Function) -> None:
         obs, none = tensor(states), torch.zeros(2)
         buffer.add(f.fields("Transitions", obs=obs[:, None], action=obs.long(), reward=obs, next_obs=obs[:, None] + 1,
                             terminated=none, truncated=none))
-    f(buffer, np.array([1, 2, 4, 0]), f.flags(num_envs=2, n_step=3, gamma=0.5), torch.device("cpu")).has(
+    f(buffer, np.array([1, 2, 4, 0]), 3, 2, 0.5, torch.device("cpu")).has(
         "obs, action, reward, next_obs and discount", lambda x: torch.column_stack([*x[0][:4], x[1]]),
         [[20, 20, 30.5, 22, 0.25], [11, 11, 20.25, 14, 0.125], [12, 12, 18.5, 14, 0.25], [51, 51, 51, 52, 0.5]])
 
