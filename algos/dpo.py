@@ -88,7 +88,7 @@ def as_numbers(name: str, batch: Sequence[Any], shape: tuple[int, ...] = (), fin
     try:
         numbers = np.concatenate(batch, axis=None, dtype=float).reshape(len(batch), *shape)
     except (TypeError, ValueError):
-        raise UsageError(f"The {name} must be numeric, with shape {shape}, and not {batch[0]!r:.100}.") from None
+        raise UsageError(f"The {name} must be numeric, with shape {shape}, and not {batch!r:.100}.") from None
     require(not finite or np.isfinite(numbers).all(), f"The {name} is not finite.", FloatingPointError)
     return numbers
 
@@ -389,9 +389,12 @@ class Args(Hyperparameters, extra="forbid", allow_inf_nan=False):
         super().model_post_init(context)
         others = {"eval_every": 512, "checkpoint_every": 600.0} if self.model else {}
         vars(self).update({name: value for name, value in others.items() if name not in self.model_fields_set})
-        for name in ("data", "model"):
-            if (path := getattr(self, name)) and os.path.exists(path):
-                vars(self)[name] = os.path.abspath(path)
+        paths = {name: str(path) for name, path in self if name in ("data", "model") and path}
+        vars(self).update({name: os.path.abspath(path) for name, path in paths.items() if os.path.exists(path)})
+
+    @property
+    def env_id(self) -> str:
+        return Path(self.data).name if self.data else "sorting"
 
 
 def extra(name: str, needed: bool = True) -> Any:
@@ -408,6 +411,7 @@ def seeded(seed: int, threads: int = 1) -> Iterator[None]:
     with contextlib.ExitStack() as undo, torch.random.fork_rng(range(torch.cuda.device_count())):
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
         random.seed(seed)
         np.random.seed(seed % 2**32)
         torch.manual_seed(seed)
@@ -454,7 +458,6 @@ class Task:
         evaluated = self.held_out or self.training
         self.evaluated = random.Random(0).sample(evaluated, len(evaluated))
         self.checksum = zlib.crc32(json.dumps(list(rows.values()) if args.data else []).encode())
-        self.name = Path(args.data).name if args.data else "sorting"
 
 
 def evaluated_batches(task: Task, args: Args, on_step: Callable) -> Iterator[list[Row]]:
@@ -505,7 +508,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     try:
         require(not zipfile.ZipFile(file).testzip(), "a checksum is wrong")  # torch.load would not notice
         saved = torch.load(file, map_location="cpu", weights_only=True, mmap=os.name != "nt")
-        require(saved["script"] == SCRIPT, f"it was written by {saved['script']}.py")
+        require(saved["script"] == SCRIPT and saved["format"], f"it was written by {saved['script']}.py")
     except Exception as error:
         raise UsageError(f"{file} is damaged, or is no checkpoint of {SCRIPT}.py: {error!s:.80}") from error
     return saved if saved["format"] == 2 else extra("upgrade").upgrade(saved)
@@ -522,7 +525,7 @@ def saved_args(saved: dict[str, Any], given: dict[str, Any]) -> Args:
     for name, words in flags_with_code(args).items():
         require(name in given, f"This run calls code of its own. If you trust it, give {words} again.")
     for name in {*Hyperparameters.model_fields, "seed"} & given.keys() - {"total_timesteps", "data"}:
-        require(not given.get("resume") or given[name] == saved.get(name), f"{name} cannot change on --resume.")
+        require(not given.get("resume") or given[name] == saved.get(name), f"--{name} cannot change.".replace("_", "-"))
     return args
 
 
@@ -566,7 +569,9 @@ class Run:
             raise UsageError(f"Cannot lock {self.folder}. Is another process training in it? {error}") from None
 
     def require_no_run(self) -> None:
-        require(not any(self.folder.glob("*.pt")), f"{self.folder} holds a run. Choose another, or use --resume.")
+        names = "checkpoint.pt", "best.pt", "config.json", "result.json"
+        require(not any((self.folder / name).exists() for name in names),
+                f"{self.folder} holds a run. Choose another, or use --resume.")
 
     @contextlib.contextmanager
     def training(self, **parts: Any) -> Iterator[None]:
@@ -599,15 +604,15 @@ class Run:
                 folder = extra("hugging_face").export(self.agent.model, self.folder, self.exports, self.save)
                 print(f"The trained model is in {folder}, for from_pretrained.")
             status = self.status
-        except (KeyboardInterrupt, SystemExit):
-            require(self.signalled_at < math.inf, "Something called sys.exit in training.", RuntimeError)
+        except (KeyboardInterrupt, SystemExit) as end:
+            require(self.signalled_at < math.inf or type(end) is not SystemExit, "Something called exit.", RuntimeError)
             self.save()
             status = "interrupted"
             print(f'Saved. Continue with: python {sys.argv[0]} --resume "{self.folder}"',
                   *flags_with_code(args).values())
             raise
         finally:
-            self.result = {"script": SCRIPT, "env_id": task.name, "seed": args.seed, "status": status} | {
+            self.result = {"script": SCRIPT, "env_id": args.env_id, "seed": args.seed, "status": status} | {
                 name: getattr(self, name) for name in ("steps", "train_seconds", "eval_returns", "metrics")}
             write_atomically(self.folder / "result.json", self.result)
             print(f"{status.capitalize()} at step {self.steps:,}. The run is in {self.folder}")
@@ -677,8 +682,7 @@ def train(args: Args, env: None = None, callback: Callable | None = None) -> dic
     """Trains on --data, or on the default task, and returns the contents of result.json."""
     require(env is None, "This script has no environment. Give its prompts as `data`.")
     with contextlib.ExitStack() as stack:
-        run = Run(stack, plain(args.model_dump(exclude_unset=True)), callback)
-        learn(run, run.args)
+        learn(run := Run(stack, plain(args.model_dump(exclude_unset=True)), callback), run.args)
     return run.result
 
 
@@ -713,7 +717,7 @@ def main() -> None:
     except Exception as error:
         if isinstance(error, ValidationError):
             error = UsageError("--{loc[0]} cannot be {input!r}: {msg}.".format(**error.errors()[0]).replace("_", "-"))
-        is_mistake = isinstance(error, gym.error.Error) or re.search("allocate|state_dict|No module", str(error))
+        is_mistake = isinstance(error, gym.error.Error) or re.search(r"allocate [m\d]|state_dict|No module", str(error))
         if not is_mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):
             raise
         print("Error:", *str(error).split(), file=sys.stderr)

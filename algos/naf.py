@@ -117,7 +117,7 @@ def as_numbers(name: str, batch: Sequence[Any], shape: tuple[int, ...] = (), fin
     try:
         numbers = np.concatenate(batch, axis=None, dtype=float).reshape(len(batch), *shape)
     except (TypeError, ValueError):
-        raise UsageError(f"The {name} must be numeric, with shape {shape}, and not {batch[0]!r:.100}.") from None
+        raise UsageError(f"The {name} must be numeric, with shape {shape}, and not {batch!r:.100}.") from None
     require(not finite or np.isfinite(numbers).all(), f"The {name} is not finite.", FloatingPointError)
     return numbers
 
@@ -394,6 +394,7 @@ def seeded(seed: int, threads: int = 1) -> Iterator[None]:
     with contextlib.ExitStack() as undo, torch.random.fork_rng(range(torch.cuda.device_count())):
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
         random.seed(seed)
         np.random.seed(seed % 2**32)
         torch.manual_seed(seed)
@@ -405,9 +406,9 @@ def make_env(maker: Any, /, **options: Any) -> Any:
     limit = options.pop("max_episode_steps", getattr(maker, "max_episode_steps", None))
     if not callable(maker) or gym.Env in getattr(maker, "__mro__", ()):
         return gym.make(gym.envs.registration.EnvSpec("Own", maker) if callable(maker) else maker, limit, **options)
-    takes_limit = limit and re.search(r"max_episode_steps|\*\*", str(inspect.signature(maker)))
-    env = maker(**options, max_episode_steps=limit) if takes_limit else maker(**options)
-    return gym.wrappers.TimeLimit(env, limit) if limit and isinstance(env, gym.Env) else env
+    with contextlib.suppress(TypeError):  # a function that takes the limit can also raise it
+        return maker(**options, max_episode_steps=limit) if limit else maker(**options)
+    return gym.wrappers.TimeLimit(maker(**options), limit)
 
 
 def env_maker(args: Args, env: Callable | None = None) -> Callable:
@@ -445,7 +446,7 @@ def play_episode(agent: Any, env: gym.Env, seed: int, greedy: bool, on_step: Cal
 
 def means(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     columns = {name: [row[name] for row in rows if name in row] for name in sorted(set().union(*rows))}
-    return {name: as_numbers(name, x, np.shape(x[0]), finite=False).mean(0).tolist() for name, x in columns.items()}
+    return {key: as_numbers(f"metric {key}", x, np.shape(x[0]), False).mean(0).tolist() for key, x in columns.items()}
 
 
 def evaluate(agent: Agent, make: Callable, args: Args, on_step: Callable) -> tuple[list[float], dict[str, float]]:
@@ -472,7 +473,7 @@ def plain(value: Any, array: Callable = torch.tensor) -> Any:
         return [plain(item, array) for item in value]
     if isinstance(value, np.ndarray | np.generic):
         return array(value) if isinstance(value, np.ndarray) else value.item()
-    require(isinstance(value, int | float | str | Tensor | Path | np.dtype | None), f"A run cannot hold {value!r:.80}.")
+    require(isinstance(value, int | float | str | Tensor | Path | np.dtype | None), f"Cannot save a {type(value)}.")
     return str(value) if isinstance(value, Path | np.dtype) else value
 
 
@@ -504,7 +505,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     try:
         require(not zipfile.ZipFile(file).testzip(), "a checksum is wrong")  # torch.load would not notice
         saved = torch.load(file, map_location="cpu", weights_only=True, mmap=os.name != "nt")
-        require(saved["script"] == SCRIPT, f"it was written by {saved['script']}.py")
+        require(saved["script"] == SCRIPT and saved["format"], f"it was written by {saved['script']}.py")
     except Exception as error:
         raise UsageError(f"{file} is damaged, or is no checkpoint of {SCRIPT}.py: {error!s:.80}") from error
     saved = saved if saved["format"] == 2 else extra("upgrade").upgrade(saved)
@@ -520,7 +521,7 @@ def saved_args(saved: dict[str, Any], given: dict[str, Any]) -> Args:
         saved = saved | {"env_id": new}
         given = given | {"env_kwargs": saved["env_kwargs"] | given.get("env_kwargs", {})}
     for name in {*Hyperparameters.model_fields, "seed", "env_kwargs"} & given.keys() - {"total_timesteps"}:
-        require(not given.get("resume") or given[name] == saved.get(name), f"{name} cannot change on --resume.")
+        require(not given.get("resume") or given[name] == saved.get(name), f"--{name} cannot change.".replace("_", "-"))
     return Args(**saved | given)
 
 
@@ -578,7 +579,8 @@ class Run:
             parts[name].load_state_dict(self.saved.pop(name))
         if not self.saved:
             self.lock_folder()
-            require(not any(self.folder.glob("*.pt")), f"{self.folder} holds a run. Choose another, or use --resume.")
+            require(not {"checkpoint.pt", "best.pt", "config.json", "result.json"} & {*os.listdir(self.folder)},
+                    f"{self.folder} holds a run. Choose another, or use --resume.")
         for number in (signal.SIGINT, signal.SIGTERM):
             with contextlib.suppress(ValueError):  # only the main thread can catch signals
                 self.stack.callback(signal.signal, number, signal.signal(number, self.note_signal))
@@ -593,8 +595,8 @@ class Run:
             yield envs
             self.save()
             status = self.status
-        except (KeyboardInterrupt, SystemExit):
-            require(self.signalled_at < math.inf, "The environment called sys.exit.", RuntimeError)
+        except (KeyboardInterrupt, SystemExit) as end:
+            require(self.signalled_at < math.inf or type(end) is not SystemExit, "Something called exit.", RuntimeError)
             self.save()
             status, again = "interrupted", f' --env-id "{args.env_id}"' if {*":."} & {*args.env_id} else ""
             print(f'Saved. Continue with: python {sys.argv[0]} --resume "{self.folder}"{again}')
@@ -679,8 +681,7 @@ def train(args: Args, env: Callable | None = None, callback: Callable | None = N
     """Trains on --env-id, or on what `env` makes, and returns the contents of result.json."""
     flags = plain(args.model_dump(exclude_unset=True), np.ndarray.tolist) | ({"env_id": "<env>"} if env else {})
     with contextlib.ExitStack() as stack:
-        run = Run(stack, flags, env, callback)
-        learn(run, run.args)
+        learn(run := Run(stack, flags, env, callback), run.args)
     return run.result
 
 
@@ -709,7 +710,7 @@ def main() -> None:
     except Exception as error:
         if isinstance(error, ValidationError):
             error = UsageError("--{loc[0]} cannot be {input!r}: {msg}.".format(**error.errors()[0]).replace("_", "-"))
-        is_mistake = isinstance(error, gym.error.Error) or re.search("allocate|state_dict|No module", str(error))
+        is_mistake = isinstance(error, gym.error.Error) or re.search(r"allocate [m\d]|state_dict|No module", str(error))
         if not is_mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):
             raise
         print("Error:", *str(error).split(), file=sys.stderr)

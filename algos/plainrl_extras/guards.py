@@ -65,8 +65,8 @@ def require_room(flags: Flags, inputs: int) -> None:
     require_memory(16 * sum(m * n for m, n in pairwise([1, *widths])), "--hidden-sizes")
     rows = max(flags.get("batch_size", 1), flags.get("num_envs", 1) * flags.get("num_steps", 1))
     require_memory(rows * (inputs + 4 * sum(widths)), "--num-envs, --num-steps or --batch-size")
-    if "frame_size" not in flags:  # frames are shrunk before they are stored
-        require_memory(flags.get("buffer_size", 0) * 4 * (2 * inputs + 4), "--buffer-size")
+    row = inputs // 4 + 36 if "frame_size" in flags else 4 * (2 * inputs + 4)  # of a stack, one frame is kept, as bytes
+    require_memory(flags.get("buffer_size", 0) * row, "--buffer-size")
 
 
 def check_environment(env: Any, flags: Flags) -> None:

@@ -4,6 +4,8 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+import gymnasium as gym
+
 from ..errors import HarnessError, require_extra
 from . import mathematics
 from .diagnosis import Diagnosis, Unchecked, Unwritten, located
@@ -57,7 +59,7 @@ def attempt(experiment: Experiment, subject: Subject, report: Report) -> None:
         report.add("FAIL", experiment.name, str(diagnosis))
     except Exception as error:
         # A script's own problem may need a package or a file that is not here.
-        if subject.own_problem and isinstance(error, ImportError | getattr(subject.module, "UsageError", ImportError)):
+        if subject.own_problem and isinstance(error, ImportError | gym.error.Error):
             report.add_unchecked(experiment.name, [experiment.name], str(error))
         else:
             report.add("FAIL", experiment.name, located(error, subject.module))

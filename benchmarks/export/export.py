@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import onnxruntime
 import torch
@@ -102,7 +103,7 @@ def export(run: Path, out: Path, file: Path | None = None, masks: bool | None = 
     script = subject.module
     try:
         agent = script.load_agent(run)
-    except script.UsageError as error:
+    except gym.error.Error as error:
         raise HarnessError(str(error)) from error
     policy = Policy(agent, subject.takes_masks and gives_masks(script, run, env_id) if masks is None else masks)
     steps, expected = trial_steps(policy)

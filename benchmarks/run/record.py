@@ -119,7 +119,7 @@ def play_run(run: Path, script: Path | None, noises: Sequence[float], seeds: ran
             policies = (with_noise(greedy_policy(agent), env.action_space, noise)
                         for noise in itertools.cycle(noises))
             played = [play_episode(env, policy, seed, cap) for seed, policy in zip(seeds, policies, strict=False)]
-    except module.UsageError as error:
+    except gym.error.Error as error:
         raise HarnessError(str(error)) from error
     return played, f"{agent.observation_space} and {agent.action_space}"
 

@@ -4,7 +4,7 @@ from itertools import islice
 from pathlib import Path
 
 import pytest
-from benchmarks.dev.stamp import LINE
+from benchmarks.scripts import LINE
 from kit import plainrl, read
 
 from benchmarks.mutate import benchmark

@@ -38,4 +38,4 @@ def RewardScaler(f: Function) -> None:
     call, ends = f(1, 0.5), tensor([[0.0], [1], [0], [0]])
     call.method("update", f.fields("Transitions", obs=None, action=None, reward=tensor([[2.0], [4], [1], [3.5]]),
                                    next_obs=None, terminated=ends, truncated=0 * ends))
-    call.method_gives("scale", expected=2.5**0.5)
+    call.method_gives("scale", expected=[2.5**0.5])
