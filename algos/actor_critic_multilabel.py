@@ -704,7 +704,7 @@ class Run:
         self.eval_returns, self.metrics = evaluate(self.agent.eval(), self.task)
         self.eval_step, mean, best = self.steps, float(np.mean(self.eval_returns or math.nan)), -math.inf
         self.write_scalars(self.metrics | {"return": mean, "train_seconds": self.train_seconds}, "eval/")
-        print(f"step {self.steps:>9,}  {self.train_seconds:6.0f} s  return {mean:8.2f}{listed(self.metrics)}", flush=True)
+        print(f"step {self.steps:>9,} {self.train_seconds:6.0f} s  return {mean:.3f}{listed(self.metrics)}", flush=True)
         with contextlib.suppress(UsageError):  # a missing or damaged one is replaced
             best = read_checkpoint(self.folder / "best.pt")["eval_return"]
         if mean >= best:

@@ -450,8 +450,7 @@ class Args(Hyperparameters, extra="forbid", allow_inf_nan=False):
         super().model_post_init(context)
         others = {"eval_every": 512, "checkpoint_every": 600.0} if self.model else {}
         vars(self).update({name: value for name, value in others.items() if name not in self.model_fields_set})
-        paths = {name: str(path) for name, path in self if name in ("data", "model") and path}
-        vars(self).update({name: os.path.abspath(path) for name, path in paths.items() if os.path.exists(path)})
+        vars(self).update({x: os.path.abspath(p) for x, p in self if x in ("data", "model") and p and Path(p).exists()})
 
     @property
     def env_id(self) -> str:

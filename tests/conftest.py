@@ -61,3 +61,10 @@ def undrawn(script, monkeypatch):
         return find(name, needed) if needed or name != "pictures" else None
 
     monkeypatch.setattr(script.module, "extra", extra)
+
+
+@pytest.fixture
+def real_workers(script, monkeypatch):
+    """A3C's workers are threads in most tests, which start sooner. With this they are processes."""
+    if script.start_process:
+        monkeypatch.setattr(script.Run, "start_worker", script.start_process)

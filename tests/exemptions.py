@@ -1,6 +1,6 @@
 """Who is excused from which part of the contract, and why. A test names its groups with `@exempt(...)`."""
 
-# Workers run ahead of the parent, which evaluates and saves at whatever step they have reached.
+# They learn in worker processes.
 A3C = {"a3c_atari", "a3c_continuous", "a3c_mario"}
 # They take only images, whose bytes are always finite. Their default tasks are too long for the quick tier.
 PIXELS = {"a3c_atari", "a3c_mario", "dqn_atari", "ppo_atari"}

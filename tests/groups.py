@@ -6,11 +6,10 @@ REPLAYING = {"crossq", "ddpg", "ddpg_portfolio", "dqn", "dqn_atari", "gail", "ma
 CLIPPED = {"airl", "gail", "mappo", "ppo_atari", "ppo_continuous", "ppo_discrete", "ppo_distributed",
            "ppo_graph_explainer", "ppo_lstm", "ppo_portfolio", "ppo_rnd", "ppo_snake"}
 # The explainer's minibatches change size with each rollout, and a compiled graph has one size.
-COMPILING = (REPLAYING | CLIPPED | {"iql", "pqn", "td3_bc"}) - {"ppo_graph_explainer"}
+COMPILING = (REPLAYING | CLIPPED | {"bc", "iql", "pqn", "td3_bc"}) - {"ppo_graph_explainer"}
 MINIBATCHED = CLIPPED | {"pqn", "trpo"}
 GAE = CLIPPED | {"a2c", "a2c_icm", "a3c_atari", "a3c_continuous", "a3c_mario", "acktr", "actor_critic_multilabel",
                  "trpo", "vpg"}
-ASYNC_ENVS = {"ppo_continuous", "ppo_discrete"}
 BOUNDED = {"a2c", "a2c_icm", "a3c_continuous", "acktr", "airl", "bc", "crossq", "ddpg", "gail", "maddpg", "mappo",
            "naf", "ppo_continuous", "ppo_distributed", "ppo_lstm", "ppo_rnd", "sac_continuous", "td3", "td3_her",
            "trpo", "vpg", "iql", "mbpo", "td3_bc"}
@@ -21,13 +20,12 @@ DISCRETE = {"a2c", "a2c_icm", "a3c_atari", "acktr", "airl", "bc", "dqn", "dqn_at
 NORMALIZING = {"a2c", "a2c_icm", "a3c_continuous", "acktr", "crossq", "ddpg", "dqn", "maddpg", "mappo", "naf",
                "ppo_continuous", "ppo_discrete", "ppo_distributed", "ppo_lstm", "ppo_rnd", "pqn", "rainbow",
                "sac_continuous", "sac_discrete", "td3", "td3_her", "trpo", "vpg", "mbpo"}
-# Between them they have all of the shared support, so tests/support/ tests it on these.
-REPRESENTATIVES = {"a3c_atari", "a3c_continuous", "ddpg_portfolio", "gail", "maddpg", "ppo_discrete",
-                   "ppo_distributed", "vpg"}
-# These have goals, games, and the readers of logs, graphs, labels and text besides, which tests/scripts/ tests on them.
-READERS = {"actor_critic_multilabel", "alphazero", "grpo", "iql", "ppo_graph_explainer", "ppo_rnd", "td3_her"}
+# Between them they have every variant of the run support, so what depends only on that is tested on these.
+VARIANTS = {"a3c_continuous", "a3c_mario", "actor_critic_multilabel", "alphazero", "bc", "dpo", "grpo", "maddpg",
+            "ppo_discrete", "ppo_distributed", "ppo_graph_explainer", "ppo_portfolio", "ppo_snake"}
+# These take environments in each of the ways that there are.
+REPRESENTATIVES = {"a3c_continuous", "ddpg_portfolio", "gail", "maddpg", "ppo_atari", "ppo_distributed", "vpg"}
 
 # Each group with the flag, or the module's attribute, that its members have and no other script has.
 MARKS = {"buffer_size": REPLAYING | {"alphazero"}, "clipped_surrogate_loss": CLIPPED, "gae_lambda": GAE,
-         "num_minibatches": MINIBATCHED | {"grpo"}, "async_envs": ASYNC_ENVS, "compile": COMPILING,
-         "bfloat16": COMPILING, "scale_to_bounds": BOUNDED}
+         "num_minibatches": MINIBATCHED | {"grpo"}, "scale_to_bounds": BOUNDED}

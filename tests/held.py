@@ -11,7 +11,7 @@ import torch
 
 @contextlib.contextmanager
 def at_each_turn(script, look):
-    """Calls `look` with learn's variables, and the run's `agent` and `steps`, whenever its loop asks whether to go on."""
+    """Calls `look` with learn's variables, and the run's `agent` and `steps`, at each turn of its loop."""
     continues = script.Run.continues
 
     def spy(run, *args):

@@ -18,11 +18,12 @@ import pydantic
 import pytest
 import torch
 from envs import Toy
-from exemptions import A3C, IMITATORS, OFFLINE, OWN_PROBLEM, PIXELS, TABULAR, TEAMS
+from exemptions import APPLIED, IMITATORS, OFFLINE, OWN_PROBLEM, PIXELS, TABULAR, TEAMS
 from groups import BOUNDED, DISCRETE
 
 from benchmarks import cli
 from benchmarks.check.subject import SoloAgent
+from benchmarks.check.workers import workers_as_threads
 from benchmarks.run.jobs import flag_words
 from benchmarks.run.local import start_script
 from benchmarks.run.record import as_arrays, play_episode
@@ -91,6 +92,8 @@ class Script:
         self.module = load_script(self.path)
         self.defaults = default_flags(self.module)
         self.module.PROCESSES = multiprocessing.get_context("forkserver")  # seconds quicker for each worker
+        self.start_process = getattr(self.module.Run, "start_worker", None)  # see the `real_workers` fixture
+        workers_as_threads(self.module).__enter__()
         self.toy = "ToyTeam" if name in TEAMS else "Toy"
         self.kinds = [kind for kind, group in [("discrete", DISCRETE), ("box", BOUNDED)] if name in group]
 
@@ -116,6 +119,16 @@ class Script:
             task["hindsight_fraction"] = 0.0  # these have no goals, which tests/scripts/test_hindsight.py adds
         return tiny | task | flags
 
+    def env(self, args=None, **options):
+        """One environment, as evaluation makes it."""
+        args = args or self.Args(**self.flags())
+        if self.name == "ppo_snake":
+            return self.env_maker(args, None)(**options)
+        if self.name in APPLIED:
+            agent = self.load_agent("run") if Path("run").exists() else None
+            return self.env_maker(args, self.read_task(args), agent)(**options)
+        return self.env_maker(args)(**options)
+
     def solo(self, path):
         """The loaded agent, where a team of one stands for its member."""
         agent = self.load_agent(path)
@@ -135,9 +148,7 @@ class Script:
         """Copies in a tiny run, with seed 7 and an evaluation every 32 steps, that is trained once for all tests."""
         kept = self.path.parent / "finished"
         if not (kept / "result.json").exists():
-            # A3C's workers would run past step 32, so the environment holds them there until it has been evaluated.
-            gate = {"fault_at": 17, "wait_for": str(kept / "best.pt")} if self.name in A3C else {}
-            options = {"noisy": True} | gate if self.kinds else None
+            options = {"noisy": True} if self.kinds else None
             args = self.Args(**self.flags(options=options, seed=7, eval_every=32, run_dir=str(kept)))
             self.called_back_at = []
             self.finished = self.train(args, callback=lambda run: self.called_back_at.append(run.steps))
@@ -176,8 +187,10 @@ def checkpoint(path="run"):
 
 def trusting(path="run"):
     """The flag that a user must give again, if the run's environment is named by code."""
-    env_id = checkpoint(path)["args"].get("env_id", "")
-    return {"env_id": env_id} if ":" in env_id else {}
+    with contextlib.suppress(Exception):  # the test may have damaged it
+        if ":" in (env_id := checkpoint(path)["args"]["env_id"]):
+            return {"env_id": env_id}
+    return {}
 
 
 def weights(path="run"):
@@ -210,7 +223,7 @@ def assert_all_end(processes):
 
 def assert_refused(script, words, *args, **flags):
     code, _, err = script.cli(*script.words(*args, **flags))
-    assert code == 2 and words in err and len(err.splitlines()) <= 2, (flags, err)
+    assert code == 2 and words in err and len(err.splitlines()) == 1, (flags, err)
     with pytest.raises(ValueError) as raised:
         script.tiny_run(*args, **flags)
     assert isinstance(raised.value, pydantic.ValidationError) or " ".join(str(raised.value).split()) in err

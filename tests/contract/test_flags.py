@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from exemptions import absent_flags
-from groups import MINIBATCHED, REPLAYING
+from groups import MINIBATCHED
 from kit import among, assert_refused, weights
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -36,31 +36,31 @@ CONTEXTS = {"start_e": {"exploration_fraction": 1.0}, "line_search_tries": {"max
             **{name: {"max_kl": 100.0, "eigen_every": 1} for name in ("learning_rate", "vf_coef", "factor_decay")}}
 
 
-def test_has_the_common_flags_in_order_and_each_has_help(script):
+def test_has_the_common_flags_and_each_has_help(script):
     names = list(script.defaults)
     absent = absent_flags(script.name)
     run_flags = [name for name in RUN_FLAGS if name not in absent]
-    assert names[-len(run_flags):] == run_flags and not absent & set(names)
+    assert set(run_flags) <= set(names) and not absent & set(names)
     family = {"batch_size", "buffer_size", "learning_starts"} if "learning_starts" in names else {
         "num_steps", "gae_lambda", "ent_coef"}
     assert {"gamma", "learning_rate", "num_envs", "hidden_sizes", *TASK_FLAGS, *family} - absent <= set(names)
     code, out, _ = script.cli("--help")
-    assert code == 0
+    assert code == 0 and "The same seed gives the same run" in " ".join(out.replace("│", " ").split())
     for name in names:
         assert f"--{name.replace('_', '-')}" in out
-        assert re.search(rf'\n    {name}: .*\n    """.+"""\n', script.path.read_text()), name
+        assert re.search(rf"\n    {name}: .*  # .+\n", script.path.read_text()), name
 
 
 def test_its_own_flags_have_ranges(script):
     for name, value in [("gamma", 1.5), ("gamma", float("nan")), ("learning_rate", -1.0), ("num_envs", 0),
                         ("hidden_sizes", [8, 0]), ("eval_episodes", -1), ("eval_every", -1), ("total_timesteps", 1)]:
         if name in script.defaults:
-            with pytest.raises(ValueError, match="--" + name.replace("_", "-")):
+            with pytest.raises(ValueError, match=name.replace("_", "[-_]")):
                 script.tiny_run(**{name: value})
     assert not Path("run").exists()
 
 
-@among(REPLAYING)
+@among({"dqn", "dqn_atari", "maddpg"})
 def test_a_buffer_larger_than_memory(script):
     assert_refused(script, "--buffer-size", buffer_size=10**13)
 

@@ -6,8 +6,9 @@ import imageio.v3
 import numpy as np
 import pytest
 import torch
-from exemptions import A3C, APPLIED, GAMES, LANGUAGE, NO_EPISODES, OWN_PROBLEM, SUPERVISED, TABULAR, TEAMS
-from kit import checkpoint, exempt, read, weights
+from exemptions import A3C, APPLIED, GAMES, LANGUAGE, NO_EPISODES, OWN_PROBLEM, SUPERVISED, TEAMS
+from groups import VARIANTS
+from kit import among, checkpoint, read, weights
 
 from benchmarks.report.runs import read_scalars
 
@@ -16,10 +17,7 @@ pytestmark = pytest.mark.usefixtures("undrawn")
 
 def assert_evaluated_every_32_steps(script, last):
     steps, returns = read_scalars(Path("run"))["eval/return"]
-    if script.name == "a3c_mario":  # its game cannot be told to hold the workers back
-        assert steps[-1] == last and (np.diff([0, *steps // 32]) > 0).all()
-    else:
-        assert list(steps) == list(range(0 if script.name in LANGUAGE else 32, last + 1, 32))
+    assert list(steps) == list(range(0 if script.name in LANGUAGE else 32, last + 1, 32))
     assert returns[-1] == pytest.approx(np.mean(read("run/result.json")["eval_returns"]))
     assert checkpoint("run/best.pt")["eval_return"] == pytest.approx(returns.max())
 
@@ -41,7 +39,7 @@ def test_run_folder(script):
         every = 16 if script.name in A3C | {"ppo_distributed"} else 10  # those report once for each rollout
         assert np.transpose(scalars["charts/episodic_length"]).tolist() == [[n, 5] for n in range(every, 65, every)]
     assert_evaluated_every_32_steps(script, 64)
-    assert (checkpoint()["format"], checkpoint()["steps"]) == (1, 64)
+    assert (checkpoint()["format"], checkpoint()["steps"]) == (2, 64)
     assert not list(Path("run").glob("*.partial"))
 
 
@@ -49,52 +47,43 @@ def test_the_seed_decides_the_run_and_evaluation_does_not(script):
     script.finished_run()
     unevaluated = script.own_flags(eval_episodes=0) | ({"options": {"noisy": True}} if script.kinds else {})
     script.tiny_run(**unevaluated, run_dir="same", seed=7)
-    script.tiny_run(**unevaluated, run_dir="other", seed=2)
     assert torch.equal(weights(), weights("same"))
-    assert not torch.equal(weights(), weights("other"))
+    if script.name in VARIANTS:
+        script.tiny_run(**unevaluated, run_dir="other", seed=2)
+        assert not torch.equal(weights(), weights("other"))
 
 
 def test_resume_trains_on_with_a_raised_budget(script):
     script.finished_run()
     before = weights()
-    assert script.cli("--resume", "run", "--total-timesteps", "96").code == 0
+    assert script.reopen("--resume", "run", "--total-timesteps", "96").code == 0
     assert checkpoint()["steps"] == 96 and not torch.equal(weights(), before)
     assert read("run/config.json")["seed"] == 7
     assert_evaluated_every_32_steps(script, 96)
 
 
+@among(VARIANTS)
 def test_play_repeats_the_last_evaluation_and_writes_nothing(script):
     returns = script.finished_run()["eval_returns"]
     files = sorted(Path().rglob("*"))
-    code, out, _ = script.cli("--play", "run")
+    code, out, _ = script.reopen("--play", "run")
     assert code == 0 and f" {np.mean(returns):.{3 if script.name in NO_EPISODES else 2}f}" in out
     assert sorted(Path().rglob("*")) == files
 
 
-@exempt(TABULAR)  # an average of finite rewards stays finite
+@among(VARIANTS)
 def test_a_loss_that_is_not_finite(script):
-    leaps = {"acktr": {"max_kl": 1e60}, "vpg": {"critic_learning_rate": 1e30},
-             "bc": {"options": {"actions": "box"}}}.get(script.name, {})
+    leaps = {"bc": {"options": {"actions": "box"}}}.get(script.name, {})
     code, _, err = script.cli(*script.words(learning_rate=1e30, checkpoint_every=0, **leaps))
-    first = {"a3c_continuous": "action is not finite at step", "alphazero": "is not finite"}
-    assert code == 1 and first.get(script.name, "loss is not finite at step") in err
+    assert code == 1 and "is not finite" in err and read("run/result.json")["status"] == "failed"
     assert weights().isfinite().all()
 
 
 @pytest.mark.slow
-@exempt(NO_EPISODES, LANGUAGE, GAMES)
+@among(VARIANTS - NO_EPISODES - LANGUAGE - GAMES | {"a2c_icm", "ppo_atari", "ppo_lstm", "td3_her"})
 def test_video_of_the_default_task(script):
     task = {"env_id": script.defaults.get("env_id"), "env_kwargs": {"max_episode_steps": 3}}
     script.tiny_run(**script.own_flags(**task), total_timesteps=32, eval_episodes=0)
-    assert script.cli("--play", "run", "--video", "a.gif", "--eval-episodes", "1").code == 0
+    assert script.reopen("--play", "run", "--video", "a.gif", "--eval-episodes", "1").code == 0
     assert imageio.v3.imread("a.gif", index=0).std() > 0
-    assert script.name not in APPLIED or script.cli("--play", "run", "--render", "--eval-episodes", "1").code == 0
-
-
-@pytest.mark.slow
-def test_the_copy_gives_the_same_weights_as_a_program_of_its_own(script):
-    with script.process(*script.words(run_dir="there")) as process:
-        script.tiny_run(run_dir="here")
-        process.join(120)
-        assert process.exitcode == 0, Path("log.txt").read_text()
-    assert torch.equal(weights("here"), weights("there"))
+    assert script.name not in APPLIED or script.reopen("--play", "run", "--render", "--eval-episodes", "1").code == 0

@@ -10,9 +10,9 @@ import pytest
 import torch
 from envs import Toy, ToyTeam
 from exemptions import NO_EPISODES, OWN_PROBLEM, SUPERVISED, TEAMS
-from groups import REPLAYING
+from groups import REPLAYING, VARIANTS
 from held import at_each_turn
-from kit import checkpoint, exempt
+from kit import among, checkpoint
 
 from benchmarks.report.runs import read_scalars
 
@@ -41,31 +41,32 @@ def test_init_from_carries_the_weights_and_targets_start_as_their_copies(script)
         assert any(same_weights(twin.state_dict(), module.state_dict()) for module in seen["agent"].modules())
 
 
+@among(VARIANTS)
 def test_a_callback_follows_each_evaluation(script):
     script.finished_run()
     assert script.called_back_at == list(read_scalars(Path("run"))["eval/return"][0])
 
 
-@exempt(NO_EPISODES)
+@among(VARIANTS - NO_EPISODES)
 def test_no_episodes_means_no_evaluation(script):
     result = script.tiny_run(eval_episodes=0, eval_every=16, total_timesteps=32)
     assert (result["status"], result["eval_returns"]) == ("finished", []) and not Path("run/best.pt").exists()
     assert not [tag for tag in read_scalars(Path("run")) if tag.startswith("eval/")]
 
 
-@exempt(NO_EPISODES, {"dpo"})  # its evaluation generates nothing
+@among(VARIANTS - NO_EPISODES - {"dpo"})  # its evaluation generates nothing
 def test_evaluation_samples_on_request(script):
     script.finished_run()
     name = "act_on_many" if hasattr(script.Agent, "act_on_many") else "act"
     act = getattr(script.Agent, name)
     for greedy in (True, False):
         with mock.patch.object(script.Agent, name, autospec=True, side_effect=act) as spy:
-            assert script.cli("--play", "run", *[] if greedy else ["--no-eval-greedy"]).code == 0
+            assert script.reopen("--play", "run", *[] if greedy else ["--no-eval-greedy"]).code == 0
         calls = [inspect.signature(act).bind(*call.args, **call.kwargs).arguments for call in spy.call_args_list]
         assert {call.get("greedy", True) for call in calls} == {greedy}
 
 
-@exempt(OWN_PROBLEM)
+@among(VARIANTS - OWN_PROBLEM)
 def test_a_factory_makes_the_environments_whose_steps_stay_within_the_budget(script):
     factory = functools.partial(ToyTeam if script.name in TEAMS else Toy, **script.toy_options(log="log"))
     flags = {name: value for name, value in script.flags(total_timesteps=65).items() if not name.startswith("env_")}

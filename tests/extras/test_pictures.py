@@ -4,6 +4,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import gymnasium as gym
 import imageio.v3
 import numpy as np
 import pytest
@@ -27,14 +28,19 @@ def test_only_a_finished_graph_has_scores():
     assert pictures.pixels(figure).shape == (256, 768, 3)
 
 
+class Sketched(gym.Env):
+    def sketch(self):
+        return "wealth", dict(zip(("title", "dates", "growths"), WEALTH.args, strict=True))
+
+
 def test_a_link_is_replaced_and_not_written_through():
     Path("mine").write_text("mine")
     Path("wealth.png").symlink_to("mine")
-    pictures.save(WEALTH, Path("wealth.png"))
+    pictures.save(Sketched(), Path())
     assert Path("mine").read_text() == "mine" and imageio.v3.imread("wealth.png").std() > 0
 
 
 def test_without_matplotlib_there_is_advice_and_no_picture(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    pictures.save(WEALTH, Path("wealth.png"))
+    pictures.save(Sketched(), Path())
     assert "pip install matplotlib" in capsys.readouterr().out and not Path("wealth.png").exists()

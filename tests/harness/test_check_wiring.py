@@ -8,7 +8,7 @@ from kit import edited_copy, plainrl
 from benchmarks.check.experiments import WIRING
 
 BONUS = "- args.ent_coef * entropy.mean()"
-LOOP = "        while run.continues(args.num_envs * args.num_steps):"
+LOOP = "        while run.continues(size):"
 # Script, text, its faulty replacement, the experiment that fails, and words of the diagnosis.
 FAULTS = [
     ("sac_continuous", "if args.autotune:", "if False:", "gradient-flow", "no gradient reaches agent.log_alpha in"),
@@ -21,13 +21,13 @@ FAULTS = [
     ("ddpg", " + noise_std * noise", "", "action-noise", "does not explore"),
     ("sac_continuous", "policy_loss + temperature_loss(", "policy_loss - temperature_loss(", "alpha-tuning",
      "expected a rise"),
-    ("sac_continuous", "agent, target_critics=target_critics,", "agent,", "resume", "not get back: target_critics."),
-    ("a2c", "    with run.training(agent, optimizer=optimizer) as envs:\n" + LOOP,
-     f"    turns = 0\n    with run.training(agent, optimizer=optimizer) as envs:\n{LOOP}\n            turns += 1"
+    ("sac_continuous", "(target_critics=target_critics,", "(", "resume", "not get back: target_critics."),
+    ("a2c", "    with run.training(optimizer=optimizer) as envs:\n" + LOOP,
+     f"    turns = 0\n    with run.training(optimizer=optimizer) as envs:\n{LOOP}\n            turns += 1"
      "\n            agent.critic[-1].bias.data += 0.01 * turns", "resume", "not get back: turns."),
     ("td3", "args.policy_noise, args.noise_clip)", "args.noise_clip, args.policy_noise)", "flag-arguments",
      "smoothed_action gets args.noise_clip as `std`, expected args.policy_noise"),
-    ("vpg", "rollout.truncated, args.gamma)", "rollout.terminated, args.gamma)", "episode-ends",
+    ("vpg", "truncated, args.gamma)", "terminated, args.gamma)", "episode-ends",
      "the `truncated` that rewards_to_go gets"),
     ("td3", "next_action).amin(dim=0)", "next_action).amax(dim=0)", "target-values", "higher of the two"),
     ("a2c", "with torch.no_grad():", "if True:", "advantages", "carry a gradient"),
@@ -48,22 +48,23 @@ RARER_FAULTS = [
     ("dqn", "else epsilon)", "else 0.0)", "random-actions", "does not explore"),
     ("dqn", "(args.start_e, args.end_e,", "(args.end_e, args.start_e,", "random-actions", "backward"),
     ("td3", "polyak_update(target_critics, agent.critics, args.tau)", "pass", "target-updates", "frozen"),
-    ("td3", "(target_actor(batch", "(agent.actor(batch", "target-updates", "target_actor is never evaluated"),
+    ("td3", "(target_actor(next", "(agent.actor(next", "target-updates", "target_actor is never evaluated"),
     ("ppo_continuous", "log_prob - old_log_prob", "log_prob", "old-policy", "before the first step"),
-    ("dqn", "greedy_value(agent.q(batch.next_obs) if args.double_q else next_q, next_q)",
-     "greedy_value(next_q, agent.q(batch.next_obs))", "target-values", "swapped"),
-    ("vpg", "rewards_to_go(rollout.reward, next_values", "rewards_to_go(rollout.reward, values", "advantages", "both"),
+    ("dqn", "greedy_value(agent.q(next_obs) if args.double_q else next_q, next_q)",
+     "greedy_value(next_q, agent.q(next_obs))", "target-values", "swapped"),
+    ("vpg", "rewards_to_go(reward, next_value", "rewards_to_go(reward, value", "advantages", "both"),
     ("acktr", "1 - run.steps / args.total_timesteps if", "1 if", "schedules", "nothing is annealed"),
-    ("a2c", "continues(args.num_envs * args.num_steps)", "continues(args.num_envs)", "update-counts", "step 144"),
+    ("a2c", "continues(size)", "continues(args.num_envs)", "update-counts", "step 144"),
     ("ppo_lstm", "] > args.target_kl", "] < args.target_kl", "update-counts", "stops early"),
-    ("sac_continuous", "args.target_entropy * actions", "args.target_entropy", "alpha-tuning", "scale it"),
+    ("sac_continuous", "args.target_entropy * action.shape[-1]", "args.target_entropy", "alpha-tuning",
+     "scale it"),
     ("ddpg", "run.steps < args.learning_starts", "run.steps <= args.learning_starts", "warm-up", "too long"),
 ]
-EVERY_OTHER = "if run.steps % (2 * args.num_envs * args.num_steps)"
+EVERY_OTHER = "if optimizer.turns % 2"
 # Script, and texts with their replacements.
 SOUND = {
     "another network": ("dqn", {"nn.ReLU(inplace=True))": "nn.LayerNorm(layer.out_features), nn.Dropout(0.3))"}),
-    "a wide network": ("sac_continuous", {"relu_mlp(inputs, hidden_sizes, 2": "relu_mlp(inputs, [256, 256, 256], 2"}),
+    "a wide network": ("sac_continuous", {"*args.hidden_sizes, 2 *": "256, 256, 256, 2 *"}),
     "dropout in a policy": ("ppo_discrete", {"(layer, nn.Tanh())": "(layer, nn.GELU(), nn.Dropout(0.1))"}),
     "a cosine ε": ("dqn", {"linear_schedule(args.start_e, args.end_e, progress / args.exploration_fraction)":
                            "args.end_e + (args.start_e - args.end_e) * (1 + np.cos(np.pi * progress)) / 2"}),
@@ -72,9 +73,12 @@ SOUND = {
     "an auxiliary loss": ("ppo_snake", {"loss.backward()": "loss.backward(retain_graph=True); value_loss.backward()"}),
     "a penalty on Q": ("td3", {"q_loss.backward()":
                                "(q_loss + 1e-4 * agent.critics(*batch[:2]).square().mean()).backward()"}),
-    "gradient accumulation": ("a2c", {"optimizer.zero_grad()": f"{EVERY_OTHER}: optimizer.zero_grad()",
-                                      "optimizer.step()": f"{EVERY_OTHER} == 0: optimizer.step()"}),
-    "an actor's loss that also reaches the critic": ("sac_continuous", {"inputs=actor_parameters": ""}),
+    "gradient accumulation": ("a2c", {
+        "optimizer.zero_grad()": 'optimizer.turns = getattr(optimizer, "turns", 0) + 1\n'
+                                 f"    {EVERY_OTHER}: optimizer.zero_grad()",
+        "optimizer.step()": f"{EVERY_OTHER} == 0: optimizer.step()"}),
+    "an actor's loss that also reaches the critic": (
+        "sac_continuous", {"inputs=[*agent.actor.parameters(), agent.log_alpha]": ""}),
     "a Gaussian of fixed width": (
         "ppo_continuous", {"    optimizer = ": "    agent.actor.log_std.requires_grad_(False)\n    optimizer = "}),
 }

@@ -139,7 +139,7 @@ def test_a_new_process_has_one_core_and_its_own_memory():
     ("dqn.py --record", "takes no copy"), ("--record --first-seed 9", "no --first-seed"),
     ("dqn dqn.py", "one at a time"), ("dqn.py --only work", "dqn.py failed: Error: Broken.")])
 def test_a_bad_comparison_names_its_cause(words, cause):
-    edited_copy("dqn", "    args = run.args", "    require(False, 'Broken.')")
+    edited_copy("dqn", "    optimizer = ", "    require(False, 'Broken.')\n    optimizer = ")
     code, _, err = plainrl("compare", *words.split())
     assert code == 2 and cause in err
 

@@ -9,11 +9,11 @@ from envs import Toy
 from exemptions import OWN_PROBLEM, PIXELS, TEAMS
 from groups import BOUNDED, DISCRETE
 from gymnasium import spaces
-from kit import among, edited_copy, only, plainrl
+from kit import among, edited_copy, only, plainrl, trusting
 
 
 def exported(*words):
-    code, out, err = plainrl("export", "run", "--out", "policy.onnx", *words)
+    code, out, err = plainrl("export", "run", "--out", "policy.onnx", "--env-id", trusting()["env_id"], *words)
     assert code == 0 and "200 of 200" in out, err
     return onnxruntime.InferenceSession("policy.onnx")
 

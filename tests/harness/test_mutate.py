@@ -4,13 +4,12 @@ from itertools import islice
 from pathlib import Path
 
 import pytest
-from benchmarks.scripts import LINE
 from kit import plainrl, read
 
 from benchmarks.mutate import benchmark
 from benchmarks.mutate.edits import mutants
 from benchmarks.mutate.trial import results, try_mutant
-from benchmarks.scripts import find_script
+from benchmarks.scripts import LINE, find_script
 
 SOURCE = f'''RATE = 1 - 0.5
 def f(obs, n):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from exemptions import PIXELS
-from kit import ENVS, edited_copy, exempt, plainrl, read
+from kit import ENVS, edited_copy, exempt, plainrl, read, trusting
 
 from benchmarks import tasks
 from benchmarks.regress import regress, verdicts
@@ -128,4 +128,5 @@ def test_record_then_regress_a_sound_script_and_a_broken_copy(monkeypatch):
 def test_a_random_policys_score_comes_from_the_scripts_own_evaluation(copies):
     script = copies("vpg")
     script.tiny_run()  # five steps, each paying its action of -1, 0 or 1 and a number from 0 to 1
-    assert random_score(script.path, Path("run"), eval_episodes=200)["return"] == pytest.approx(2.5, abs=0.4)
+    assert random_score(script.path, Path("run"), eval_episodes=200, **trusting())["return"] == pytest.approx(
+        2.5, abs=0.4)

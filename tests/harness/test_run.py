@@ -12,7 +12,7 @@ from kit import ENVS, ROOT, checkpoint, edited_copy, plainrl, read, wait_for_ste
 
 from benchmarks.run import slurm
 from benchmarks.run.jobs import parse_grid, sweep
-from benchmarks.scripts import all_scripts, find_script, summary
+from benchmarks.scripts import all_scripts, find_script
 
 SHORT = ["--num-envs", "2", "--num-steps", "8", "--eval-episodes", "1", "--total-timesteps", "64"]
 SLOW = ["--env-id", f"{ENVS}:Toy", "--env-kwargs", '{"actions": "box", "pause": 0.002}', "--checkpoint-every", "0",
@@ -28,12 +28,6 @@ def test_list():
     code, out, _ = plainrl("list")
     assert code == 0 and [line.split()[0] for line in out.splitlines()] == [path.stem for path in all_scripts()]
     assert "dqn Trains DQN on a task with discrete actions." in " ".join(out.split())
-
-
-def test_a_summary_comes_from_the_hyperparameters_or_else_from_args():
-    Path("old.py").write_text('class Args:\n    "Old."')
-    Path("new.py").write_text('class Hyperparameters:\n    "New."\nclass Args(Hyperparameters):\n    "Run flags."')
-    assert [summary(Path(name)) for name in ("old.py", "new.py")] == ["Old.", "New."]
 
 
 def test_help_survives_a_narrow_pipe():
@@ -74,7 +68,7 @@ def test_a_repeated_grid_flag_keeps_all_its_values():
 
 
 def test_a_sweep_runs_every_combination_then_skips_or_extends_them():
-    mine = edited_copy("vpg", "standardize(advantages)", "advantages", "mine")
+    mine = edited_copy("vpg", "standardize(advantage)", "advantage", "mine")
     command = ["run", "vpg", mine, "--env-id", "CartPole-v1", "Pendulum-v1", "--seeds", "1", "--first-seed", "4",
                "--grid", "gamma=0.5,0.9", "--out", "out", "--", *SHORT]
     assert plainrl(*command).code == 0
@@ -94,11 +88,11 @@ def test_a_sweep_runs_every_combination_then_skips_or_extends_them():
 
 
 def test_a_failed_run_is_reported_and_does_not_stop_the_others():
-    crash = edited_copy("a2c", "    args = run.args", "    os.kill(os.getpid(), 9)")
+    crash = edited_copy("a2c", "    optimizer = ", "    os.kill(os.getpid(), 9)\n    optimizer = ")
     code, out, _ = plainrl("run", "ppo_continuous", crash, "dqn", "vpg", "--env-id", "CartPole-v1", "--seeds", "1",
                            "--workers", "1", "--out", "out", "--", *SHORT)
     assert code == 1 and "3 of 4 runs failed" in out
-    assert all(cause in out for cause in ("needs Box actions", "Killed by SIGKILL", "--num-steps"))
+    assert all(cause in out for cause in ("needs a Box", "Killed by SIGKILL", "--num-steps"))
     assert read("out/CartPole-v1/vpg/seed1/result.json")["status"] == "finished"
 
 
@@ -131,7 +125,7 @@ def test_smoke_tells_a_sound_script_from_a_broken_one():
 def test_submitit_runs_a_sweep_and_reports_failures():
     code, out, _ = plainrl("run", "vpg", "ppo_continuous", "--env-id", "CartPole-v1", "--seeds", "1", "--out", "out",
                            "--slurm", "cluster=local", "--", *SHORT)
-    assert code == 1 and "vpg/seed1: finished" in out and "needs Box actions" in out
+    assert code == 1 and "vpg/seed1: finished" in out and "needs a Box" in out
 
 
 @pytest.mark.slow

@@ -12,10 +12,9 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from benchmarks.tune.space import as_words, parse_space
 
 PARABOLA = '''
-import dataclasses, json, pathlib, time, types, tyro
+import json, pathlib, time, types, pydantic, tyro
 
-@dataclasses.dataclass
-class Args:
+class Args(pydantic.BaseModel):
     x: float = 0.0
     bonus: bool = False
     seed: int = 1

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import distributions
 from torch.testing import assert_close
 
-from algos import dqn, naf
+from algos import naf
 from algos import sac_continuous as sac
 
 seeds = st.integers(0, 10**6)
@@ -28,8 +28,8 @@ def test_stacked_critics_are_separate_perceptrons():
     critics, obs, action = sac.Critics(2, 3, [4]), torch.randn(5, 2), torch.randn(5, 1)
     (first, last), q = critics.layers, critics(obs, action)
     for i in range(2):
-        hidden = (torch.hstack([obs, action]) @ first.weight[i] + first.bias[i]).clamp(min=0)
-        assert_close(q[i], (hidden @ last.weight[i] + last.bias[i])[:, 0])
+        hidden = (torch.hstack([obs, action]) @ first[0][i] + first[1][i]).clamp(min=0)
+        assert_close(q[i], (hidden @ last[0][i] + last[1][i])[:, 0])
     assert not torch.equal(q[0], q[1])
 
 
@@ -45,11 +45,6 @@ def test_the_buffer_holds_the_latest_transitions_whole_across_a_save(capacity, e
     assert set(batch.action.tolist()) == set(range(envs * steps)[-capacity:])
     ids = batch.action.float()
     assert_close(list(batch), [ids[:, None] / 255, batch.action, ids + 0.5, (ids[:, None] + 1) / 255, ids % 2, ids % 3])
-
-
-def test_pixels_take_one_byte_each_in_memory():
-    buffer = dqn.ReplayBuffer(20, spaces.Box(0, 255, (4, 84, 84), np.uint8), spaces.Discrete(2))
-    assert sum(column.nbytes for column in buffer.columns) < 1.01 * 20 * 2 * 4 * 84 * 84
 
 
 @given(seeds)

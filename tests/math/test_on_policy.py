@@ -83,7 +83,8 @@ def test_masked_policy_is_a_softmax_over_the_legal_choices_of_each_part():
     policy, obs = ppo_discrete.MaskedPolicy(1, [], np.array([2, 3])), torch.zeros(20_000, 1)
     policy.logits[-1].bias.data.copy_(tensor([1.0, 1, 50, 1, 50, 3]).log())
     legal = policy.legal_choices([np.array([1, 1, 1, 0, 1])], obs.device).expand(20_000, -1, -1)
-    assert policy.sample(obs, legal).float().mean(dim=0).tolist() == pytest.approx([0.5, 1.5], abs=0.02)
+    drawn = ppo_discrete.sample_softmax(policy(obs, legal))
+    assert drawn.float().mean(dim=0).tolist() == pytest.approx([0.5, 1.5], abs=0.02)
     log_prob, entropy = policy.log_prob_and_entropy(obs[:1], legal[:1], tensor([[0, 2]]))
     assert log_prob.item() == pytest.approx(math.log(0.5 * 0.75))
     assert entropy.item() == pytest.approx(math.log(2) + 0.25 * math.log(4) + 0.75 * math.log(4 / 3))
@@ -129,7 +130,7 @@ def test_scaled_actions_always_lie_in_the_space(low, width, unit, dtype):
 
 def test_flattened_observations():
     space = spaces.Dict(a=spaces.Discrete(3, start=-1), b=spaces.Box(0, 255, (1, 1), np.uint8), c=spaces.Box(0, 9, ()))
-    flat = vpg.flatten_observations(space, [{"c": 7.0, "b": [[51]], "a": -1}])
+    flat = vpg.flatten(space, [{"c": 7.0, "b": [[51]], "a": -1}])
     assert flat[0].tolist() == pytest.approx([1, 0, 0, 0.2, 7])
 
 
@@ -176,7 +177,7 @@ def test_kfac_equals_the_exact_fisher_on_a_tiny_layer():
     scores = torch.stack([flat(*torch.autograd.grad(layer(row).log_softmax(-1)[action], [layer.weight, layer.bias]))
                           for row, action in zip(x, actions, strict=True)])
     fisher = scores.T @ scores / len(scores) + 0.01 * torch.eye(9)
-    optimizer = acktr.KFAC(layer, acktr.Args(damping=0.01))
+    optimizer = acktr.KFAC(layer, 0.01, 0.95, 10)
     optimizer.update_factors(layer(x).log_softmax(-1)[range(15), actions])
     layer.weight.grad, layer.bias.grad = torch.randn(3, 2), torch.randn(3)
     step_size = optimizer.natural_step(max_kl=0.002, max_step=1.0)

@@ -8,7 +8,6 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
-from benchmarks.dev.stamp import LINE
 from kit import ROOT, plainrl
 from torch.distributed.run import get_args_parser as torchrun_parser
 
@@ -16,7 +15,7 @@ from benchmarks.cli import make_parser
 from benchmarks.dev import site
 from benchmarks.publish import publish
 from benchmarks.report.runs import read_scalars
-from benchmarks.scripts import all_scripts
+from benchmarks.scripts import LINE, all_scripts
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

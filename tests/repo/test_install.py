@@ -31,7 +31,8 @@ def test_installed_scripts_and_command(origin):
     run(*pip, "install", *offline, "--target", "installed", package)
     shutil.rmtree("source")
     env = os.environ | {"PYTHONPATH": str(Path("installed").resolve())}
-    run(sys.executable, "-m", "plainrl.algos.ppo_discrete", "--total-timesteps", 2048, "--run-dir", "run", env=env)
+    run(sys.executable, "-m", "plainrl.algos.ppo_discrete", "--total-timesteps", 2048, "--run-dir", "run",
+        "--eval-envs", 2, env=env)  # that flag needs the extras
     assert read("run/result.json")["status"] == "finished"
     assert "finished" in run("installed/bin/plainrl", "smoke", "vpg", env=env)
     assert {"tasks.toml", "vpg-cartpole.json"} <= {path.name for path in Path("installed/plainrl").rglob("*")}

@@ -1,4 +1,4 @@
-"""Same name, same text, above the scripts' lines."""
+"""Same name, same text, in the whole of each script."""
 
 import subprocess
 import sys
@@ -27,7 +27,7 @@ def test_a_difference_is_shown_with_the_command_that_spreads_it():
     assert "+    return (x - x.mean()) / (x.std() + 1e-8)" in report and "same_text vpg standardize" in report
     assert [path.name for path in spread(paths[0], ["standardize"], paths)] == ["trpo.py", "acktr.py"]
     assert not differences(paths) and "x.std() + 1e-8" in paths[1].read_text()
-    for name in ("train", "main"):
+    for name in ("learn", "Agent"):
         with pytest.raises(HarnessError, match=f"no shared definition named {name}"):
             spread(paths[0], [name], paths)
 
@@ -40,3 +40,11 @@ def test_the_first_lessons_policies_agree_among_themselves_and_so_do_the_others(
     assert f"same_text {edited} CategoricalPolicy" in report
     assert [path.stem for path in spread(paths[0], ["CategoricalPolicy"], paths)] == family
     assert not differences(paths)
+
+
+def test_run_support_spreads_within_its_group_and_a_default_stays():
+    paths = [edited_copy("bc", "# for its spaces", "# for them"), *copied("iql", "td3_bc", "dqn")]
+    assert [path.stem for path in spread(paths[0], ["Run.open_task"], paths)] == ["iql", "td3_bc"]
+    paths[0].write_text(paths[0].read_text().replace("Steps between evaluations;", "Steps between tests;"))
+    assert len(differences(paths)) == 1 and len(spread(paths[0], ["Args.eval_every"], paths)) == 3
+    assert "= 10_000  # Steps between tests;" in paths[3].read_text() and not differences(paths)

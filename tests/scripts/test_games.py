@@ -60,8 +60,8 @@ def test_alpha_beta_agrees_with_plain_minimax(script):
 
 @pytest.mark.parametrize(("moves", "best"), [("0314", 2), ("03148", 5), ("031", 2), ("0384", 5)])
 def test_an_untrained_search_takes_a_win_and_blocks_a_loss_on_either_side(script, moves, best):
-    env = script.make_env(args := script.Args(simulations=400))
-    assert script.Agent(args, env.observation_space, env.action_space).act(played(script.TicTacToe, moves)) == best
+    agent = script.Agent(script.Args(simulations=400), *script.spaces_of(script.TicTacToe()))
+    assert agent.act(played(script.TicTacToe, moves)) == best
 
 
 def test_a_users_game_trains_with_its_arguments_and_plays_from_another_folder(script, monkeypatch):
@@ -70,7 +70,7 @@ def test_a_users_game_trains_with_its_arguments_and_plays_from_another_folder(sc
     assert result["eval_returns"] == [1, -1]  # whoever begins takes both
     assert result["metrics"] == {"win_rate": 0.5, "draw_rate": 0, "loss_rate": 0.5}
     monkeypatch.chdir("elsewhere")
-    assert "over 2 games" in script.cli("--play", "../run").out
+    assert "over 2 games" in script.cli("--play", "../run", "--env-id", "../nim.py:Nim").out
 
 
 @pytest.mark.parametrize(("old", "new", "words"), [
@@ -99,5 +99,5 @@ def test_a_person_plays_in_the_terminal(script, monkeypatch, side, typed, words)
     Path("nim.py").write_text(NIM)
     script.tiny_run(env_id="nim.py:Nim", env_kwargs={"stones": 2}, eval_episodes=0)
     monkeypatch.setattr("sys.stdin", io.StringIO(typed))
-    code, out, _ = script.cli("--play", "run", "--human", side, "--simulations", 20)
+    code, out, _ = script.reopen("--play", "run", "--human", side, "--simulations", 20)
     assert code == 0 and words in out.splitlines()[-1] and out.count("not a legal move") == 2 * ("x" in typed)

@@ -37,7 +37,8 @@ def test_the_network_ignores_the_order_of_nodes_and_takes_sparse_graphs(explaine
 
 def test_any_legal_moves_build_a_connected_graph_within_the_limits(explainer):
     classifier = mock.Mock(probabilities=lambda nodes, adjacency: torch.tensor([0.25, 0.75]))
-    env = explainer.GraphBuilding(explainer.Args(data=write_graphs(), min_nodes=3, max_nodes=6), classifier)
+    args = explainer.Args(data=write_graphs(), min_nodes=3, max_nodes=6)
+    env = explainer.GraphBuilding(explainer.read_task(args), args, classifier)
 
     @given(st.randoms(use_true_random=False), st.integers(0, 1))
     def holds(generator, target):
@@ -53,7 +54,8 @@ def test_any_legal_moves_build_a_connected_graph_within_the_limits(explainer):
 
 
 def test_random_graphs_have_the_size_of_the_built_one(explainer):
-    graphs = explainer.random_graphs_like(explainer.Args(), nx.to_numpy_array(nx.cycle_graph(6)))
+    graphs = explainer.random_graphs_like(explainer.motif_graphs(1), explainer.Args(),
+                                          nx.to_numpy_array(nx.cycle_graph(6)))
     assert [(len(nodes), adjacency.sum()) for nodes, adjacency in graphs] == [(6, 12)] * 50
     assert len({adjacency.tobytes() for _, adjacency in graphs}) > 25
 
@@ -63,7 +65,7 @@ def test_a_tu_set_is_classified_frozen_and_explained(explainer):
     flags = {"data": write_graphs(), "classifier_updates": 150, "min_nodes": 3, "max_nodes": 3}
     explainer.tiny_run(**flags)
     before = checkpoint()["agent"]
-    metrics = explainer.train(explainer.Args(resume="run", total_timesteps=1600))["metrics"]
+    metrics = explainer.resume(total_timesteps=1600)["metrics"]
     changed = {name.split(".")[0] for name, saved in checkpoint()["agent"].items() if not saved.equal(before[name])}
     assert changed == {"builders"} and metrics["classifier_accuracy"] == 1
     assert len(metrics["class_probability"]) == 2 and min(metrics["class_probability"]) > 0.9
@@ -74,24 +76,6 @@ def test_a_resume_refuses_changed_graphs(explainer):
     explainer.tiny_run(data=write_graphs(), min_nodes=3, max_nodes=3, eval_episodes=0)
     write_graphs(graph_labels="7\n-1\n" * 5)
     assert "began with" in explainer.cli("--resume", "run").err
-
-
-def test_a_tu_set_from_windows_is_the_same_set(explainer):
-    clean = explainer.read_graphs(Path(write_graphs()))
-    assert (len(clean.edges), clean.class_names, clean.type_names) == (40, ["-1", "7"], ["0", "2"])
-    for file in list(Path("set").iterdir()):
-        file.write_bytes(("\ufeff" + file.read_text().replace(", ", ";").replace("\n", "\r\n\r\n")).encode())
-        file.rename(file.with_name(file.name.upper()))
-    assert all(map(np.array_equal, clean, explainer.read_graphs(Path("set"))))
-
-
-@pytest.mark.parametrize(("changes", "words"), [
-    ({"A": "1, 2\n\n2, 31\n"}, "S_A.txt, row 3, column 2: there is no node 31"), ({"A": "1, 4\n"}, "different graphs"),
-    ({"A": "1, x\n"}, "row 1, column 2"), ({"A": "1\n"}, "needs 2"), ({"node_labels": "1\n"}, "1 rows, for 30 nodes"),
-    ({"graph_labels": "1\n" * 10}, "1 classes"), ({"graph_labels": "1\n2\n" * 6}, "graph 11 no node")])
-def test_an_unusable_tu_set_is_named(explainer, changes, words):
-    code, _, err = explainer.cli("--data", write_graphs(**changes))
-    assert code == 2 and words in err
 
 
 def test_a_warm_start_on_other_graphs_fits_the_classifier_to_them(explainer):

@@ -51,7 +51,7 @@ def test_hindsight_changes_the_weights_and_success_is_a_metric(script):
 
 def test_no_goal_comes_from_another_episode_across_a_resume_or_around_the_ring(script):
     script.tiny_run(env_id="SparseReach", env_kwargs={"max_episode_steps": 5}, buffer_size=47)
-    script.train(script.Args(resume="run", total_timesteps=80))
+    script.resume(total_timesteps=80)
     left = checkpoint()["buffer"]["steps_left"].tolist()
     # Each of two environments took 32 steps, the last two of a new episode, and then 8 more.
     assert [left[step % 47] for step in range(50, 80, 2)] == [4, 3, 2, 1, 0, 1, 0, 4, 3, 2, 1, 0, 2, 1, 0]

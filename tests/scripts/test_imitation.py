@@ -11,7 +11,7 @@ from envs import Toy
 from exemptions import IMITATORS
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import checkpoint, edited_copy, only, plainrl, toy_demos, weights
+from kit import ENVS, checkpoint, edited_copy, only, plainrl, toy_demos, weights
 from minari.data_collector import EpisodeBuffer
 
 from benchmarks.run.record import as_arrays, play_episode
@@ -52,9 +52,8 @@ def test_cloning_keeps_the_policy_that_was_best_on_held_out_steps(script):
 
 
 @imitators
-@pytest.mark.parametrize("actions", ["discrete", "box"])
-def test_scrambling_the_reward_changes_no_weight(script, actions):
-    results = [script.tiny_run(options={"actions": actions, "reward_scale": scale}, run_dir=str(scale), eval_every=16)
+def test_scrambling_the_reward_changes_no_weight(script):
+    results = [script.tiny_run(options={"reward_scale": scale}, run_dir=str(scale), eval_every=32)
                for scale in (1, -77)]
     assert torch.equal(weights("1"), weights("-77")) and results[0]["eval_returns"] != results[1]["eval_returns"]
 
@@ -68,7 +67,7 @@ def test_an_expert_who_ends_episodes_quickly_is_imitated(script):
     assert np.mean(result["eval_returns"]) < 10.5  # always pushing left lasts 9.4 steps, and random pushes 22
 
 
-@imitators
+@only("gail")
 def test_bad_demonstrations_are_refused_by_name(script):
     good = dict(np.load(toy_demos(Path())))
     spoiled = good["next_observations"].copy()
@@ -92,7 +91,7 @@ def test_bad_demonstrations_are_refused_by_name(script):
 def test_a_run_resumes_without_its_file_of_demonstrations(script):
     script.tiny_run(demos=(file := toy_demos(Path())))
     Path(file).unlink()
-    assert script.train(script.Args(resume="run", total_timesteps=96))["steps"] == 96
+    assert script.resume(total_timesteps=96)["steps"] == 96
 
 
 @only("bc")
@@ -116,7 +115,7 @@ def test_a_minari_data_set_gives_what_the_same_npz_gives(script, monkeypatch):
     ("ppo_lstm", {"actions": "discrete", "observations": "nested"}), ("td3", {"actions": "box", "reuse": True})])
 def test_record_writes_what_an_imitator_reads(copies, teacher, options):
     copies(teacher).tiny_run(options=options)
-    code, out, _ = plainrl("record", "run", "--episodes", 3, "--out", "new/demos.npz")
+    code, out, _ = plainrl("record", "run", "--env-id", f"{ENVS}:Toy", "--episodes", 3, "--out", "new/demos.npz")
     demos = np.load("new/demos.npz")
     assert code == 0 and "15 steps" in out and demos["terminated"].tolist() == [0, 0, 0, 0, 1] * 3
     assert np.array_equal(demos["observations"][1:5], demos["next_observations"][:4])
@@ -137,11 +136,11 @@ def test_the_default_task_cannot_be_solved_blind(name):
     assert np.mean(result["eval_returns"]) < -800
 
 
-@only("airl", "gail")
+@only("gail")
 def test_cartpole_has_its_own_demonstrations_and_is_the_default_beside_a_file(script):
     tiny = script.flags(env_id="CartPole-v1", demos=None, eval_episodes=0)
     assert script.train(script.Args(**tiny))["status"] == "finished"
-    np.savez("pole.npz", **script.controller_demos(script.Args(env_id="CartPole-v1")))
+    np.savez("pole.npz", **script.built_in_steps(gym.make("CartPole-v1"), "CartPole-v1"))
     del tiny["env_id"]
     assert script.train(script.Args(**tiny | {"demos": "pole.npz", "run_dir": "file"}))["env_id"] == "CartPole-v1"
     assert torch.equal(weights("file"), weights())

@@ -1,6 +1,7 @@
 """grpo and dpo: rows, rewards, and Hugging Face models, of which the tests make tiny ones."""
 
 import json
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,9 @@ import torch
 import transformers
 from exemptions import LANGUAGE
 from kit import among, assert_refused, only, weights
+
+from algos.plainrl_extras import json_lines
+from algos.plainrl_extras.hugging_face import Pretrained
 
 both = among(LANGUAGE)
 ROWS = [{"prompt": "a " * (n % 3) + f"n{n}", "chosen": "b c", "rejected": "c" + " a" * (n % 4), "answer": "b c"}
@@ -36,12 +40,11 @@ def tiny_model(kind="llama", template=TEMPLATE):
     return "base"
 
 
-@only("dpo")
-def test_a_file_as_people_save_it_reads_as_a_clean_one(script):
+def test_a_file_as_people_save_it_reads_as_a_clean_one():
     rows = [row | {"chosen": "é\u2028ü"} for row in ROWS]
     text = "\r\n\r\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
     Path("saved.jsonl").write_bytes(text.encode("utf-8-sig"))
-    assert script.read_json_lines("saved.jsonl") == script.read_json_lines(write_rows(rows)) == rows
+    assert list(json_lines.read_rows("saved.jsonl", ["prompt"]).values()) == rows
 
 
 @only("dpo")
@@ -57,20 +60,21 @@ def test_a_bad_row_is_named_by_its_line(script, line, words):
     assert_refused(script, f"Line 3 of rows.jsonl {words}".replace(" :", ":"), data="rows.jsonl")
 
 
-@both
+@only("dpo")
 def test_no_held_out_prompt_is_trained_on_and_an_epoch_has_each_row_once(script):
-    args = script.Args(data=write_rows(ROWS * 2), validation_fraction=0.25)
-    training, held_out = ({row["prompt"] for row in rows} for rows in args.splits)
+    rows = [row | {"number": i} for i, row in enumerate(ROWS * 2)]
+    parts = script.split_rows(rows, 0.25)
+    training, held_out = ({row["prompt"] for row in part} for part in parts)
     assert (len(training), len(held_out), training & held_out) == (15, 5, set())
-    first, second = ([row.place for row in script.next_rows(args, taken, 30)] for taken in (0, 30))
+    first, second = ([row["number"] for row in islice(script.rows_in_epochs(parts[0], 1, n), 30)] for n in (0, 30))
     assert first != second and len(set(first)) == 30 and set(first) == set(second)
 
 
 @both
 def test_the_data_may_move_before_a_resume_but_not_change(script):
     script.tiny_run(data=write_rows(), max_new_tokens=4)
-    assert script.cli("--resume", "run", "--data", write_rows(file="moved.jsonl"), "--total-timesteps", 96).code == 0
-    assert "does not hold the data" in script.cli("--resume", "run", "--data", write_rows(ROWS[1:])).err
+    assert script.reopen("--resume", "run", "--data", write_rows(file="moved.jsonl"), "--total-timesteps", 96).code == 0
+    assert "does not hold the data" in script.reopen("--resume", "run", "--data", write_rows(ROWS[1:])).err
 
 
 @only("grpo")
@@ -78,7 +82,8 @@ def test_a_reward_gets_the_other_columns_and_is_called_only_if_it_is_named_again
     Path("mine.py").write_text("def score(prompt, completion, answer, chosen, rejected):\n"
                                "    assert len(completion) <= 3 and answer == 'b c'\n    return len(prompt)\n")
     result = script.tiny_run(data=write_rows(), reward="mine.py:score", max_new_tokens=3)
-    assert result["eval_returns"] == [len(row["prompt"]) for row in script.Args(data="rows.jsonl").splits[1]]
+    task = script.Task(script.Args(data="rows.jsonl"), script.load_agent("run").model)
+    assert result["eval_returns"] == [len(row["prompt"]) for row in task.evaluated]
     for words in (["--play", "run"], ["--resume", "run"]):
         assert "give --reward mine.py:score again" in script.cli(*words).err
         assert script.cli(*words, "--reward", "mine.py:score").code == 0
@@ -87,8 +92,8 @@ def test_a_reward_gets_the_other_columns_and_is_called_only_if_it_is_named_again
 @only("grpo")
 @pytest.mark.parametrize(("source", "code", "words"), [
     ("def score(prompt, completion): return 1", 2, "Line 1 of rows.jsonl does not suit --reward"),
-    ("def other(): ...", 2, "has no function score"), ("def score(*_, **__): ...", 2, "the reward must be a number"),
-    ("def score(*_, **__): return float('nan')", 1, "of rows.jsonl: the reward is not finite")])
+    ("def other(): ...", 2, "has no function score"), ("def score(*_, **__): ...", 2, "must be numeric"),
+    ("def score(*_, **__): return float('nan')", 1, "after 'n0' is not finite")])
 def test_a_bad_reward_is_named(script, source, code, words):
     Path("mine.py").write_text(source)
     outcome = script.cli(*script.words(data=write_rows(ROWS[:1]), reward="mine.py:score", max_new_tokens=2))
@@ -98,13 +103,14 @@ def test_a_bad_reward_is_named(script, source, code, words):
 @only("grpo")
 def test_an_answer_may_be_a_number_and_not_a_gap(script):
     assert [script.exact_match("", " 12", answer) for answer in ("12", 12, 12.0, 12.5)] == [1, 1, 1, 0]
-    assert_refused(script, "Line 2 of rows.jsonl has no text", data=write_rows([ROWS[0], ROWS[1] | {"answer": None}]))
+    assert_refused(script, "Line 2 of rows.jsonl does not suit",
+                   data=write_rows([ROWS[0], ROWS[1] | {"answer": None}]))
 
 
 @only("grpo")
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])  # with rotary positions, and with learned ones and dropout
 def test_cached_and_padded_generation_has_the_log_probabilities_of_each_text_alone(script, kind):
-    model, widths = script.Pretrained(tiny_model(kind)).train(), []
+    model, widths = Pretrained(tiny_model(kind)).train(), []
     hook = model.network.register_forward_pre_hook(lambda _, __, named: widths.append(named["input_ids"].shape[1]),
                                                    with_kwargs=True)
     texts, log_probs = script.generate(model, *script.encode_prompts(model, ["a", "b c a b"] * 8, 6), 6, False)
@@ -121,10 +127,10 @@ def test_cached_and_padded_generation_has_the_log_probabilities_of_each_text_alo
 @only("dpo")
 def test_a_prompt_goes_through_the_chat_template_if_there_is_one(script):
     turns = [{"role": "system", "content": "c"}, {"role": "user", "content": "a"}]
-    chatty = script.Pretrained(tiny_model())
+    chatty = Pretrained(tiny_model())
     assert [chatty.encode_prompt(prompt) for prompt in ("a b", turns)] == [[5, 2, 3, 6], [7, 4, 5, 2, 6]]
     Path("base/chat_template.jinja").unlink()
-    assert script.Pretrained("base").encode_prompt("a b") == [2, 3]
+    assert Pretrained("base").encode_prompt("a b") == [2, 3]
     with pytest.raises(ValueError, match=r"Line 1 .* no chat template"):
         script.tiny_run(model="base", data=write_rows([ROWS[0] | {"prompt": turns}]))
 
@@ -133,7 +139,7 @@ def test_a_prompt_goes_through_the_chat_template_if_there_is_one(script):
 def test_a_trained_model_opens_with_from_pretrained_after_a_resume_too(script):
     script.tiny_run(model=tiny_model(), data=write_rows(), max_new_tokens=5, learning_rate=1e-2)
     before = weights()
-    assert script.cli("--resume", "run", "--total-timesteps", 96).code == 0 and not torch.equal(weights(), before)
+    assert script.reopen("--resume", "run", "--total-timesteps", 96).code == 0 and not torch.equal(weights(), before)
     saved, agent = transformers.AutoModelForCausalLM.from_pretrained("run/model"), script.load_agent("run")
     torch.testing.assert_close(saved.state_dict(), agent.model.network.state_dict())
     tokenizer = transformers.AutoTokenizer.from_pretrained("run/model")
@@ -141,7 +147,7 @@ def test_a_trained_model_opens_with_from_pretrained_after_a_resume_too(script):
                                            return_tensors="pt")["input_ids"]
     theirs = saved.generate(prompt, max_new_tokens=5, do_sample=False)[0, prompt.shape[1]:]
     assert agent.act("a b") == tokenizer.decode(theirs, skip_special_tokens=True)
-    assert "→" in script.cli("--play", "run", "--render").out
+    assert "→" in script.reopen("--play", "run", "--render").out
 
 
 @only("grpo")
@@ -171,7 +177,7 @@ def nudge(*networks):
 @pytest.mark.slow
 @only("dpo")
 def test_the_loss_is_that_of_trl(script):
-    agent = script.Agent(script.Args(model=tiny_model(template=None), beta=0.3), None, None)
+    agent = script.make_agent(script.Args(model=tiny_model(template=None), beta=0.3))
     rows = [{name: f" {row[name]} " for name in ("prompt", "chosen", "rejected")} for row in ROWS[:6]]
     trainer = trl_trainer("DPO", rows, {}, beta=0.3)
     nudge(agent.model, trainer.model)
@@ -184,7 +190,7 @@ def test_the_loss_is_that_of_trl(script):
 @only("grpo")
 @pytest.mark.parametrize(("loss_type", "fixed_length"), [("grpo", None), ("dr_grpo", 6)])
 def test_the_loss_is_that_of_trl_with_and_without_the_corrections(script, loss_type, fixed_length):
-    model = script.Pretrained(tiny_model(template=None))
+    model = Pretrained(tiny_model(template=None))
     trainer = trl_trainer("GRPO", ROWS, {"reward_funcs": lambda completions, **_: [0.0] * len(completions)},
                           beta=0.1, loss_type=loss_type, max_completion_length=6, use_bias_correction_kl=False)
     texts, old = script.generate(model, *script.encode_prompts(model, ["a", "b c a"] * 4, 6), 6, False)

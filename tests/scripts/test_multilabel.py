@@ -64,7 +64,8 @@ def test_validation_alone_chooses_both_best_models(labeller):
 
     with at_each_turn(labeller, fail_the_last_validations):
         result = labeller.tiny_run(total_timesteps=320, learning_rate=0.03, label_order="own")
-    scalars, validation = read_scalars(Path("run")), labeller.Args(**labeller.flags()).splits.validation
+    scalars = read_scalars(Path("run"))
+    validation = labeller.read_task(labeller.Args(**labeller.flags())).validation
     for file, metric in [("best.pt", "example_f1"), ("best_ranking.pt", "ndcg_at_5")]:
         seen = scalars[f"validation/{metric}"][1]
         assert labeller.load_agent(f"run/{file}").scores(validation)[metric] == pytest.approx(seen.max()) != seen[-1]
@@ -74,7 +75,7 @@ def test_validation_alone_chooses_both_best_models(labeller):
 def splits(labeller, files, **flags):
     for name, text in files.items():
         Path(name).write_text(text)
-    return labeller.Args(data=next(iter(files)), folds=3, **flags).splits
+    return labeller.read_task(labeller.Args(data=next(iter(files)), folds=3, **flags))
 
 
 @pytest.mark.parametrize(("files", "flags"), [
@@ -129,6 +130,6 @@ def test_test_labels_change_no_weight_and_a_saved_model_labels_a_new_file(labell
     assert right["metrics"]["example_f1"] > wrong["metrics"]["example_f1"]
     assert labeller.train(labeller.Args(resume="a", test_data="flipped.csv"))["metrics"] == wrong["metrics"]
     Path("a.csv").unlink()
-    assert f"example_f1 {round(wrong['metrics']['example_f1'], 3)}" in labeller.cli("--play", "flipped").out
+    assert f"example_f1 {wrong['metrics']['example_f1']:.3g}" in labeller.cli("--play", "flipped").out
     Path("new.csv").write_text("Note;WORD;X\none;1;0,5\ntwo;0;0\n")
     assert labeller.cli("--play", "a", "--predict", "new.csv").out == "red,blue\n1,0\n0,1\n"

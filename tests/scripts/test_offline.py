@@ -2,13 +2,18 @@
 
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from exemptions import OFFLINE
-from kit import among, assert_refused, checkpoint, only, plainrl, toy_demos, weights
+from kit import among, assert_refused, checkpoint, only, plainrl, toy_demos, trusting, weights
 
 offline = among(OFFLINE)
+
+
+def record(run, *words):
+    return plainrl("record", run, *words, "--env-id", trusting(run)["env_id"])
 
 
 def toy_arrays():
@@ -68,7 +73,7 @@ def test_an_imitator_does_not_read_rewards(script):
 def test_record_mixes_agents_and_noise_and_writes_the_rewards(script):
     for seed in (1, 2):
         script.tiny_run(run_dir=f"run{seed}", seed=seed, eval_episodes=0)
-    assert plainrl("record", "run1", "run2", "--episodes", 40, "--noise", 0, 0.1, "--out", "mixed.npz").code == 0
+    assert record("run1", "run2", "--episodes", 40, "--noise", 0, 0.1, "--out", "mixed.npz").code == 0
     data = np.load("mixed.npz")
     assert data["rewards"].reshape(80, 5).sum(axis=1) == pytest.approx(data["episode_returns"])
     for seed, rows in zip((1, 2), np.arange(400).reshape(2, -1), strict=True):
@@ -80,14 +85,14 @@ def test_record_mixes_agents_and_noise_and_writes_the_rewards(script):
 @only("ppo_discrete")
 def test_a_random_discrete_action_is_a_legal_one(script):
     script.tiny_run(env="MaskedParts", options={"form": "tuple"}, eval_episodes=0)  # which asserts that
-    assert plainrl("record", "run", "--noise", 1, "--out", "legal.npz").code == 0
-    assert "is a chance" in plainrl("record", "run", "--noise", 1.5, "--out", "other.npz").err
+    assert record("run", "--noise", 1, "--out", "legal.npz").code == 0
+    assert "is a chance" in record("run", "--noise", 1.5, "--out", "other.npz").err
 
 
 @only("dqn")
 def test_record_refuses_agents_of_other_spaces(script):
     script.tiny_run(run_dir="a"), script.tiny_run(run_dir="b", options={"actions": "narrow"})
-    assert "b has other spaces than a" in plainrl("record", "a", "b", "--out", "mixed.npz").err
+    assert "b has other spaces than a" in record("a", "b", "--out", "mixed.npz").err
     assert not Path("mixed.npz").exists()
 
 
@@ -95,6 +100,6 @@ def test_record_refuses_agents_of_other_spaces(script):
 @only("bc")
 def test_cloning_the_built_in_mixed_set_fails(script, copies):
     """The offline scripts' own tasks must reach -250 on it."""
-    np.savez("mixed.npz", **copies("iql").controller_demos(copies("iql").Args()))
+    np.savez("mixed.npz", **copies("iql").built_in_steps(gym.make("Pendulum-v1"), "Pendulum-v1"))
     result = script.train(script.Args(env_id="Pendulum-v1", demos="mixed.npz", eval_every=0, run_dir="run"))
     assert np.mean(result["eval_returns"]) < -800

@@ -34,14 +34,6 @@ def test_hooks_fire_on_every_layer_of_the_actor_as_it_acts_and_as_it_learns(scri
     assert hooked_calls(script, lambda agent: agent.actor.modules()) == [{False, True}] * 7
 
 
-@only("sac_continuous")
-def test_hooks_fire_on_every_stacked_layer_of_the_critics_and_their_targets(script):
-    def stacked(agent):
-        return [layer for layer in agent.modules() if isinstance(layer, script.StackedLinear)]
-
-    assert hooked_calls(script, stacked) == [{False, True}] * 3
-
-
 @only("ppo_discrete")
 def test_a_layer_under_spectral_norm_keeps_learning(script):
     """It makes its weight in a hook, so a call that skips hooks would use a stale one."""

@@ -34,11 +34,11 @@ def test_the_log_has_whole_games_and_true_scores(script):
 @only("ppo_atari")
 def test_breakout_serves_after_a_lost_life_and_its_twin_shows_the_same_game(script):
     def game(**options):
-        env = script.make_env(script.Args(), **options)
+        env = script.env(script.Args(), **options)
         env.reset(seed=1)
         for length in range(1, 1000):
             if env.step(0)[2]:
-                return length, [twin.lives for twin in env.twins]
+                return length, [info["lives"] for *_, info in env.unwrapped.latest]
         raise AssertionError("the game waits for FIRE")
 
     (length, _), (shown_length, lives) = game(), game(render_mode="rgb_array")
@@ -61,13 +61,13 @@ def test_mario_reports_progress_and_stops_at_the_flag(script):
     assert result["metrics"] == {"distance": 23, "solved": 1} and checkpoint()["steps"] < 10**5
     means = {round(4 + 19 * flags / games, 3) for games in range(1, 17) for flags in range(games + 1)}  # of 4s and 23s
     assert {4} < {round(float(mean), 3) for mean in read_scalars(Path("run"))["charts/distance"][1]} <= means
-    assert "distance 23" in script.cli("--play", "run").out
+    assert "'distance': 23" in script.reopen("--play", "run").out
 
 
 @only("a3c_mario")
 def test_marios_moves_and_frames(script):
-    assert [script.make_env(script.Args(moves=moves)).action_space.n for moves in script.MOVES] == [2, 5, 7, 12]
-    env = script.make_env(script.Args(frame_skip=3))
+    assert [script.env(script.Args(moves=moves)).action_space.n for moves in script.MOVES] == [2, 5, 7, 12]
+    env = script.env(script.Args(frame_skip=3))
     env.reset()
     rewards, frames = zip(*[(reward, obs) for obs, reward, *_ in (env.step(1), env.step(1))], strict=True)
     assert rewards == (3, 3) and np.diff(frames[-1].sum(axis=(1, 2), dtype=int)).astype(bool).tolist() == [0, 1, 1]

@@ -29,8 +29,8 @@ def random_closes(days=103):
 
 @only("ppo_portfolio")
 def test_trades_cost_and_drift_does_not(script):
-    args = script.Args(**write_prices([[1, 1], [1, 1], [1, 1], [3, 1], [3, 1], [3, 1]]), cost=0.01)
-    market = script.Market(args, range(2, 5), 3)
+    prices = script.Prices(np.arange(6), np.array([[1, 1], [1, 1], [1, 1], [3, 1], [3, 1], [3, 1]]))
+    market = script.Market(prices, 3, 0.01, range(2, 5), 3)
     market.reset()
     obs, bought, *_ = market.step([0, 0.5, 0.5])
     assert obs["weights"].tolist() == [0, 0.75, 0.25] and obs["prices"][0] == pytest.approx([1 / 3, 1 / 3, 1])
@@ -76,7 +76,7 @@ def test_changing_future_prices_changes_no_weight_and_no_earlier_decision(script
         closes[changed_from:] *= [1, 2, 0.5]
         flags = write_prices(closes, f"{changed_from}.csv") | {"run_dir": str(changed_from)}
         returns = script.tiny_run(**flags, total_timesteps=640, eval_episodes=1, **few_updates)["eval_returns"]
-        agent, env = script.load_agent(str(changed_from)), script.make_env(script.Args(**flags))
+        agent, env = script.load_agent(str(changed_from)), script.env(script.Args(**flags))
         obs, actions = env.reset()[0], []
         for _ in range(40):  # days 62 to 101
             actions.append(agent.act(obs))
@@ -97,10 +97,10 @@ def test_changing_future_prices_changes_no_weight_and_no_earlier_decision(script
 def test_the_data_may_move_before_a_resume_but_not_change(script):
     script.tiny_run(**write_prices(random_closes()))
     Path("prices.csv").rename("moved.csv")
-    assert "no file" in script.cli("--resume", "run").err
+    assert "no file" in script.reopen("--resume", "run").err
     write_prices(random_closes()[::-1], "other.csv")
-    assert "began with" in script.cli("--resume", "run", "--data", "other.csv").err
-    assert script.cli("--resume", "run", "--data", "moved.csv", "--total-timesteps", 96).code == 0
+    assert "began with" in script.reopen("--resume", "run", "--data", "other.csv").err
+    assert script.reopen("--resume", "run", "--data", "moved.csv", "--total-timesteps", 96).code == 0
     assert "too few rows" in script.cli(*script.words(**write_prices(random_closes(30)), run_dir="short")).err
 
 
@@ -114,7 +114,7 @@ def test_synthetic_prices_that_another_processor_rounds_otherwise_still_resume(s
     generate = script.synthetic_prices
     script.finished_run()
     with mock.patch.object(script.module, "synthetic_prices", side_effect=last_bit_changed) as other:
-        assert script.train(script.Args(resume="run", total_timesteps=96))["steps"] == 96
+        assert script.resume(total_timesteps=96)["steps"] == 96
     assert other.called
 
 
@@ -125,7 +125,7 @@ def test_a_resume_cannot_go_from_a_file_to_the_synthetic_market_or_back(script):
     for folder, first, then in [("file", flags["data"], None), ("synthetic", None, flags["data"])]:
         script.tiny_run(**flags | {"data": first, "test_fraction": 0.01}, run_dir=folder, eval_episodes=0)
         with pytest.raises(ValueError, match="began with"):
-            script.train(script.Args(resume=folder, data=then))
+            script.resume(folder, data=then)
 
 
 @only("ppo_portfolio")
@@ -141,12 +141,12 @@ def test_only_a_lead_on_the_validation_days_earns_trust(script):
     def trust(gains):
         prices = np.exp(np.cumsum(np.column_stack([gains, np.zeros(103)]), axis=0)) * (1 + 0.001 * np.eye(103, 2))
         args = script.Args(validation_fraction=0.3)
-        args.prices = script.Prices(np.arange(103), prices)
-        market = script.Market(args, range(20, 30), 10)
+        prices = script.Prices(np.arange(103), prices)
+        market = script.Market(prices, args.window, args.cost, days := script.split_days(prices, args)[1], len(days))
         agent = script.Agent(args, market.observation_space, market.action_space)
         scorer = getattr(agent, "scorer", None) or agent.actor
         scorer.register_forward_hook(lambda *_: torch.tensor([[0.0, 30, 0]]))
-        script.validate(agent, args)
+        script.validate(agent, market)
         return agent.caution.trust.item(), agent.act(market.reset()[0])
 
     held_out = np.isin(np.arange(103) - 1, range(60, 85))  # the 83 decisions are 41, 25 and 17

@@ -1,6 +1,5 @@
 """dqn_atari's buffer gives back the observations that were acted on, and holds each frame once."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -34,8 +33,8 @@ def test_what_is_drawn_is_what_was_added(script, frame, axis, capacity):
 
 
 def test_a_million_frames_of_atari_fit_in_8_gb(script):
-    layout = script.FrameLayout(gym.spaces.Box(0, 255, (4, 84, 84), np.uint8))
-    assert 7.056e9 < 1000 * sum(column.nbytes for column in layout.empty_columns(1000, 16)) < 8e9
+    buffer = script.FrameBuffer(1000, spaces.Box(0, 255, (4, 84, 84), np.uint8), 16)
+    assert 7.056e9 < 1000 * sum(getattr(part, "nbytes", 0) for part in vars(buffer).values()) < 8e9
 
 
 def test_a_real_game_stores_about_one_frame_for_each_step(script):

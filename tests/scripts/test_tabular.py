@@ -53,7 +53,7 @@ def test_each_observation_has_a_row_of_its_own(script):
     space = OBSERVATIONS["choices"]()
     every = [(a, np.array([b, c]), np.array([d, e])) for a, b, c, d, e in itertools.product(
         (7, 8), range(2), range(3), range(2), range(2))]
-    rows = script.StateNumbers(space)(torch.from_numpy(script.flatten_observations(space, every)))
+    rows = script.StateNumbers(space)(torch.from_numpy(script.flatten(space, every)))
     assert rows.tolist() == list(range(48))
     with pytest.raises(ValueError, match="over ten million"):
         script.StateNumbers(spaces.MultiBinary(24))

@@ -13,7 +13,7 @@ teams = only(*sorted(TEAMS))
 
 @teams
 def test_the_joint_state_by_hand(script):
-    env = script.make_env(script.Args(env_id="benchmarks.check.team_envs:Secret"))
+    env = script.env(script.Args(env_id="benchmarks.check.team_envs:Secret"))
     layout = script.Layout(env.observation_space)
     assert layout.state({"b": 2, "a": 1}).tolist() == [[0, 1, 0, 0, 0, 1, 0, 1, 1]]
     assert layout.state({"b": 0}).tolist() == [[0, 0, 0, 1, 0, 0, 0, 0, 1]]

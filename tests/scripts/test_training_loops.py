@@ -8,10 +8,10 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from exemptions import A3C, IMITATORS, OWN_PROBLEM, PIXELS
+from exemptions import IMITATORS, OWN_PROBLEM, PIXELS
 from groups import CLIPPED, GAE
 from held import at_each_turn
-from kit import among, checkpoint, exempt, only, weights
+from kit import among, checkpoint, only, weights
 from torch.overrides import TorchFunctionMode
 
 from benchmarks.check.probe_envs import Absorb, Chain, Idle, Masked
@@ -53,7 +53,7 @@ def test_a_random_restart_is_a_truncation_and_spares_evaluation(script):
 def test_the_temperature_carries_on_after_a_resume(script):
     script.tiny_run(total_timesteps=400, learning_rate=2e-3)
     before = checkpoint()["agent"]["log_alpha"]
-    script.train(script.Args(resume="run", total_timesteps=408))
+    script.resume(total_timesteps=408)
     assert 0 < abs(checkpoint()["agent"]["log_alpha"] - before) < 0.01 < abs(before - np.log(script.defaults["alpha"]))
 
 
@@ -145,7 +145,7 @@ def test_more_updates_make_no_more_waits_for_a_gpu(script):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("undrawn")
-@exempt(A3C)  # their loops run in other processes
+@only("sac_continuous", "ppo_lstm", "rainbow", "alphazero", "maddpg", "grpo")
 def test_the_loop_keeps_nothing_from_its_steps(script):
     """Counts Python's objects, tensors among them: a list that kept one for each step of the environments shows."""
     def look(held):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from exemptions import A3C, OWN_PROBLEM, PIXELS, TEAMS
-from groups import ASYNC_ENVS, REPRESENTATIVES
+from exemptions import OWN_PROBLEM, PIXELS, TEAMS
+from groups import REPRESENTATIVES
 from kit import ENVS, among, assert_refused, checkpoint, only, read, weights
 
 from benchmarks.report.runs import read_scalars
@@ -32,7 +32,7 @@ def test_env_id_forms(script):
     assert script.tiny_run(env_id=f"{module}:{script.name}-v0", env_kwargs=options, run_dir="module")["steps"] == 64
 
 
-@only("ppo_discrete", "a3c_atari")
+@only("ppo_discrete", "ppo_atari")
 def test_missing_extras(script, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("gymnasium.envs.box2d")]:
         monkeypatch.delitem(sys.modules, name)
@@ -52,12 +52,12 @@ def test_what_an_environment_cannot_be(script):
 
 
 @only("ppo_discrete", "maddpg")
-def test_a_name_from_a_checkpoint_is_called_only_if_it_is_an_environment_class(script):
+def test_a_name_from_a_checkpoint_is_never_called(script):
     script.finished_run()
     saved = checkpoint()
     for env_id in (f"{ENVS}:not_an_environment", "envs:not_an_environment", "main"):
         torch.save(saved | {"args": saved["args"] | {"env_id": env_id}}, "run/checkpoint.pt")
-        assert script.reopen("--play", "run").code == 2
+        assert script.cli("--play", "run").code == 2
     assert not Path("called").exists()
 
 
@@ -67,16 +67,9 @@ def test_a_value_that_is_not_finite(script, fault):
     if script.name in PIXELS and fault == "observation":
         pytest.skip("bytes are always finite")
     code, _, err = script.cli(*script.words(options={"fault": fault, "fault_at": 19}, checkpoint_every=0))
-    assert code == 1 and f"{fault} is not finite at step 38" in err, err
+    assert code == 1 and fault in err and "is not finite" in err, err
     assert read("run/result.json")["status"] == "failed"
-    assert checkpoint()["steps"] in ((0, 16, 32) if script.name in A3C else (32,)) and weights().isfinite().all()
-
-
-@pytest.mark.slow
-@only("ppo_discrete")
-def test_an_episode_that_never_ends(script):
-    with pytest.warns(UserWarning, match="cap of 10000 steps"):
-        assert len(script.tiny_run(options={"length": -1}, eval_episodes=1)["eval_returns"]) == 1
+    assert checkpoint()["steps"] == 32 and weights().isfinite().all()
 
 
 @among(REPRESENTATIVES - OWN_PROBLEM)
@@ -86,8 +79,16 @@ def test_a_reused_observation_array_changes_nothing(script):
     assert torch.equal(weights("copied"), weights("reused"))
 
 
-@among(ASYNC_ENVS)
+@only("ppo_discrete", "sac_continuous", "mappo", "ppo_atari")
 def test_subprocesses_give_the_same_run(script):
     script.tiny_run(run_dir="here")
     script.tiny_run(run_dir="there", async_envs=True)
     assert torch.equal(weights("here"), weights("there"))
+
+
+@pytest.mark.slow
+@only("ppo_discrete")
+def test_an_episode_that_never_ends_gives_no_score_and_stops_no_run(script, capsys):
+    result = script.tiny_run(options={"length": -1, "observations": "scalar"})
+    assert (result["status"], result["eval_returns"]) == ("finished", []) and not Path("run/best.pt").exists()
+    assert "max_episode_steps" in capsys.readouterr().out

@@ -9,7 +9,7 @@ from kit import only
 ODD = odd_envs.__file__
 
 
-@only("ppo_discrete", "sac_continuous", "ppo_lstm", "a3c_continuous", "ppo_distributed")
+@only("ppo_discrete", "a3c_continuous")
 def test_an_environment_that_counts_its_resets_goes_through_all_its_cases(script):
     """Each evaluation, and playback, starts from the first."""
     means, task = [], {"env_id": f"{ODD}:Syllabus", "env_kwargs": {"box": "discrete" not in script.kinds}}

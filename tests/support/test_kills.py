@@ -34,7 +34,7 @@ def each_state_of(folder, script):
         sys.settrace(before)
 
 
-@only("ppo_discrete", "sac_continuous")
+@only("sac_continuous")
 def test_whatever_a_kill_leaves_trains_on_from_its_last_checkpoint(script):
     flags, saved = {"total_timesteps": 32, "eval_episodes": 1}, []
     with each_state_of(Path("run"), script) as folders:

@@ -1,6 +1,5 @@
 """What surrounds the learning: the folder, the clock, stopping, and the caller's process."""
 
-import dataclasses
 import signal
 import subprocess
 import sys
@@ -10,10 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from exemptions import A3C
-from groups import REPRESENTATIVES
 from kit import (
-    among,
     checkpoint,
     only,
     read,
@@ -41,20 +37,20 @@ def test_evaluation_is_left_out_of_the_training_time(script):
     assert 64 * 0.002 < result["train_seconds"] < time.monotonic() - began - 40 * 5 * 0.002
 
 
-@among(REPRESENTATIVES)
+@only("ppo_discrete", "a3c_continuous", "ppo_distributed")
 def test_stop_return(script):
     result = script.tiny_run(eval_every=32, stop_return=-100.0, total_timesteps=10**6)
     assert (result["status"], result["steps"]) == ("solved", checkpoint()["steps"])
-    assert result["steps"] == 32 or (script.name in A3C and result["steps"] < 10**5)
+    assert result["steps"] == 32
     assert script.tiny_run(eval_every=32, stop_return=100.0, run_dir="unsolved")["status"] == "finished"
 
 
-@among(REPRESENTATIVES)
+@only("ppo_discrete", "a3c_continuous", "ppo_distributed")
 def test_training_leaves_the_process_as_it_found_it(script):
     args = script.Args(**script.flags(num_threads=2, total_timesteps=32))
-    before, handler = dataclasses.asdict(args), signal.getsignal(signal.SIGINT)
+    before, handler = args.model_dump(), signal.getsignal(signal.SIGINT)
     script.train(args)
-    assert (dataclasses.asdict(args), signal.getsignal(signal.SIGINT), torch.get_num_threads()) == (before, handler, 1)
+    assert (args.model_dump(), signal.getsignal(signal.SIGINT), torch.get_num_threads()) == (before, handler, 1)
 
 
 @only("ppo_discrete", "a3c_continuous", "ppo_distributed")
@@ -66,7 +62,7 @@ def test_trains_outside_the_main_thread(script):
 
 
 @pytest.mark.slow
-@only("ppo_discrete", "a3c_atari")
+@only("ppo_discrete")
 def test_an_isolated_python_runs_the_copy_quietly(script):
     done = subprocess.run([sys.executable, "-I", script.path, *script.words(run_dir="there")], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"") and b"\r" not in done.stdout

@@ -25,7 +25,7 @@ def test_masks_hold_in_training_evaluation_and_playback(script, form, async_envs
 
 
 @only("ppo_discrete")
-@pytest.mark.parametrize(("form", "words"), [("short", "5 entries, for 6 choices"), ("empty", "allows no action")])
+@pytest.mark.parametrize(("form", "words"), [("short", "with shape (6,)"), ("empty", "allows no action")])
 def test_unusable_masks_are_named(script, form, words):
     code, _, err = script.cli(*script.words("MaskedParts", {"form": form}))
     assert code == 2 and words in err

@@ -8,22 +8,19 @@ from unittest import mock
 import pytest
 import torch
 from envs import ToyTeam
-from kit import ENVS, checkpoint, only, read
+from kit import ENVS, only, read
 
 
 @only("ppo_atari")
 @pytest.mark.parametrize("env_id", ["ale_py:ALE/Breakout-v5", "BreakoutNoFrameskip-v4", "ale_py:Breakout-v4"])
 def test_an_atari_game_is_preprocessed_under_any_id(script, env_id):
-    with script.make_env(script.Args(env_id=env_id)) as env:
+    with script.env(script.Args(env_id=env_id)) as env:
         assert env.reset(seed=0)[0].shape == (4, 84, 84)
 
 
 @only("ppo_atari")
-def test_a_run_from_before_that_keeps_its_raw_frames(script):
+def test_a_game_may_keep_its_raw_frames(script):
     script.tiny_run(env_id="ale_py:ALE/Breakout-v5", env_kwargs={"max_episode_steps": 3}, detect_atari=False)
-    saved = checkpoint()
-    del saved["args"]["detect_atari"]
-    torch.save(saved, "run/checkpoint.pt")
     assert script.load_agent("run").observation_space.shape == (210, 160, 3)
     assert script.reopen("--resume", "run", "--total-timesteps", 80).code == 0
 
@@ -38,7 +35,8 @@ pettingzoo.register("parallel", "mine/team-v0", parallel_env)
     for number, env_id in enumerate(["my_team", "my_team:mine/team-v0", "my_team.py:parallel_env",
                                      "mpe/simple_spread-v4"]):
         assert script.tiny_run(env_id=env_id, run_dir=str(number))["status"] == "finished"
-        assert script.reopen("--play", number).code == (2 if ".py" in env_id else 0)
+        assert script.cli("--play", number).code == (2 if "my_team" in env_id else 0)
+        assert script.cli("--play", number, "--env-id", env_id).code == 0
 
 
 @only("maddpg")
@@ -59,6 +57,8 @@ def test_nccl_is_not_asked_for_on_the_cpu(script, monkeypatch, device, backend):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda index: None)
     with mock.patch("torch.distributed.init_process_group", side_effect=InterruptedError) as join, \
             mock.patch("threading.Thread"), pytest.raises(InterruptedError):
         script.tiny_run(device=device)
@@ -84,10 +84,8 @@ def test_help_survives_a_pipe_without_greek(script, monkeypatch):
 
 
 @only("ppo_discrete")
-def test_the_resume_command_has_quotes_that_cmd_takes(script, monkeypatch, capsys):
+def test_the_resume_command_has_quotes_that_cmd_takes(script, capsys):
     def interrupt(run):
-        monkeypatch.setattr(script.module, "os", mock.Mock(wraps=script.os))
-        script.module.os.name = "nt"
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

@@ -6,7 +6,7 @@ import imageio.v3
 from kit import checkpoint, only
 
 
-@only("ppo_discrete", "maddpg", "a3c_atari")
+@only("ppo_discrete", "maddpg", "ppo_atari")
 def test_render_and_video(script):
     script.tiny_run(options={"log": "log.txt"})
     assert script.reopen("--play", "run", "--render").code == 0

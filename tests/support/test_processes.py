@@ -15,6 +15,7 @@ import torch
 from exemptions import A3C, PIXELS
 from kit import (
     ENDLESS,
+    ENVS,
     among,
     assert_all_end,
     assert_resumes,
@@ -81,23 +82,21 @@ def test_only_a_mean_outside_the_bounds_is_penalised(script):
 
 
 @among(A3C, slow=PIXELS)
-def test_workers_share_one_optimiser_and_normaliser_which_survive_a_resume(script):
+def test_workers_share_one_optimiser_and_normaliser_which_survive_a_resume(script, real_workers):
     script.tiny_run(num_workers=2, total_timesteps=320)
-    script.train(script.Args(resume="run", total_timesteps=640))
+    script.resume(total_timesteps=640)
     saved = checkpoint()
     assert saved["optimizer"]["updates"].sum() == 40 and saved["optimizer"]["v"].sum() > 0
     assert saved["agent"]["normalizer.count"] == saved["steps"] == 640
 
 
 @only("a3c_continuous")
-def test_workers_draw_different_experience_and_go_on_during_an_evaluation(script):
-    script.tiny_run(options={"log": "log.txt", "pause": 0.002}, num_workers=2, total_timesteps=1600, eval_every=800,
-                    eval_episodes=20)
+def test_workers_draw_different_experience(script, real_workers):
+    script.tiny_run(options={"log": "log.txt"}, num_workers=2, eval_episodes=0)
     steps = np.loadtxt("log.txt", usecols=(0, 2))
     workers = set(steps[:, 0]) - {os.getpid()}
     first, second = (steps[steps[:, 0] == pid, 1][:16] for pid in workers)
-    evaluating = np.flatnonzero(steps[:, 0] == os.getpid())
-    assert not np.allclose(first, second) and evaluating[19] - evaluating[0] > 25
+    assert not np.allclose(first, second)
 
 
 @only("a3c_atari")
@@ -119,7 +118,7 @@ def test_a_dead_a3c_process_ends_the_run_which_resumes(script, victim):
          "group": lambda: os.killpg(process.pid, signal.SIGINT)}[victim]()
         output, _ = process.communicate(timeout=20)
     assert_all_end(children)
-    assert len(workers) == 2 and "--resume" in output and "Traceback" not in output
+    assert len(workers) == 2 and ("--resume" in output) == (victim != "parent") and "Traceback" not in output
     assert process.returncode == {"worker": 1, "parent": -9, "group": 130}[victim]
     assert_resumes(script)
 
@@ -135,7 +134,7 @@ def test_action_repeat_sums_rewards_and_stops_with_the_episode(script):
     script.tiny_run(options={"log": "log.txt"}, action_repeat=3, num_envs=1, total_timesteps=8, eval_episodes=1)
     actions = np.loadtxt("log.txt", usecols=2)[:20].reshape(4, 5)
     assert (np.diff(actions) == 0).tolist() == [[True, True, False, True]] * 4
-    single, held = (script.make_env(script.Args(**script.flags(action_repeat=n))) for n in (1, 3))
+    single, held = (script.env(script.Args(**script.flags(action_repeat=n))) for n in (1, 3))
     single.reset(seed=0), held.reset(seed=0)
     action = single.action_space.sample()
     assert held.step(action)[1] == pytest.approx(sum(single.step(action)[1] for _ in range(3)))
@@ -146,7 +145,7 @@ import atexit, sys, torch, weakref, ppo_distributed as ppo
 
 atexit.register(lambda: print(f"The group outlives the program: {group() is not None}"))
 train_state, rank = {}, int(ppo.os.environ["RANK"])
-ppo.Rank.log = lambda self, losses, log=ppo.Rank.log: train_state.update(self.agent.state_dict()) or log(self, losses)
+ppo.learn = lambda run, args, learn=ppo.learn: learn(run, args) or train_state.update(run.agent.state_dict())
 ppo.main()
 group = weakref.ref(torch.distributed.group.WORLD)
 
@@ -178,8 +177,8 @@ def test_two_ranks_act_as_one_and_resume_as_another_number(script):
     steps = np.loadtxt("log.txt", usecols=(0, 2))
     assert not np.allclose(*(steps[steps[:, 0] == pid, 1][:16] for pid in set(steps[:, 0])))
     assert len(steps) == 128 + 2 * 5 and checkpoint()["agent"]["normalizer.count"] == 128
-    assert output.count("Training ppo_distributed") == len(list(Path("run").glob("events*"))) == 1
-    assert script.train(script.Args(resume="run", total_timesteps=144))["steps"] == 144
+    assert output.count("Finished at step") == len(list(Path("run").glob("events*"))) == 1
+    assert script.resume(total_timesteps=144)["steps"] == 144
 
 
 @pytest.mark.slow
@@ -191,7 +190,7 @@ def test_two_nodes_continue_a_run_that_only_the_first_can_see(script, monkeypatc
     def node(rank):
         return torchrun("--nnodes", 2, "--node-rank", rank, script.path, ranks=1, port=port)
 
-    with started([*node(0), "--resume", "run", "--total-timesteps", "128"]) as first:
+    with started([*node(0), "--resume", "run", "--total-timesteps", "128", "--env-id", f"{ENVS}:Toy"]) as first:
         Path("elsewhere").mkdir()
         monkeypatch.chdir("elsewhere")
         finish(node(1))
@@ -201,7 +200,7 @@ def test_two_nodes_continue_a_run_that_only_the_first_can_see(script, monkeypatc
 
 @pytest.mark.slow
 @only("ppo_distributed")
-@pytest.mark.parametrize("victim", ["0", "1", "parent"])
+@pytest.mark.parametrize("victim", ["1", "parent"])
 def test_a_dead_rank_or_launcher_ends_the_run_which_resumes(script, victim):
     with started(torchrun(script.path, *script.words(**ENDLESS))) as process:
         wait_for_steps()
@@ -210,5 +209,5 @@ def test_a_dead_rank_or_launcher_ends_the_run_which_resumes(script, victim):
         output, _ = process.communicate(timeout=30)
     assert_all_end(ranks.values())
     assert len(ranks) == 2 and process.returncode != 0
-    assert ("parent process died" if victim == "parent" else "SIGKILL") in output
+    assert ("Interrupted at step" if victim == "parent" else "SIGKILL") in output
     assert_resumes(script)

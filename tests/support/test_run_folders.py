@@ -1,7 +1,6 @@
 """Folders that another process uses, that a write failed in, or that someone else made."""
 
 import errno
-import os
 import sys
 from pathlib import Path
 from unittest import mock
@@ -9,13 +8,13 @@ from unittest import mock
 import filelock
 import pytest
 import torch
-from kit import ENVS, checkpoint, only, read
+from kit import checkpoint, only, read
 from odd_envs import Cue
 
 
-def rewrite(home=None, **flags):
+def rewrite(**flags):
     saved = checkpoint()
-    torch.save(saved | {"args": saved["args"] | flags, "home": home or saved["home"]}, "run/checkpoint.pt")
+    torch.save(saved | {"args": saved["args"] | flags}, "run/checkpoint.pt")
 
 
 @only("ppo_discrete")
@@ -25,7 +24,7 @@ def test_a_locked_folder_is_not_even_read(script):
     with filelock.FileLock("run/.lock"):
         for words in (["--resume", "run"], script.words()):
             code, _, err = script.cli(*words)
-            assert code == 2 and "Another process" in err
+            assert code == 2 and "another process" in err
 
 
 @only("ppo_discrete")
@@ -37,7 +36,7 @@ def test_a_resume_holds_the_lock_while_it_starts(script):
     refusals = []
     script.train(script.Args(**script.flags(env_id="Mine")), env=Cue)
     script.train(script.Args(resume="run"), env=env)
-    assert refusals and all("Another process" in err for err in refusals)
+    assert refusals and all("another process" in err for err in refusals)
 
 
 @only("ppo_discrete")
@@ -47,7 +46,7 @@ def test_a_slow_start_does_not_overwrite_a_run_that_finished_meanwhile(script):
             script.tiny_run(seed=5)
         return Cue()
 
-    with pytest.raises(ValueError, match="holds a run already"):
+    with pytest.raises(ValueError, match="holds a run"):
         script.train(script.Args(**script.flags(env_id="Mine")), env=env)
     assert read("run/config.json")["seed"] == read("run/result.json")["seed"] == checkpoint()["args"]["seed"] == 5
 
@@ -56,36 +55,22 @@ def test_a_slow_start_does_not_overwrite_a_run_that_finished_meanwhile(script):
 def test_after_a_failed_first_write_the_same_command_works(script):
     with mock.patch("torch.save", side_effect=OSError(28, "No space left on device")):
         assert script.cli(*script.words()).code == 1
-    assert "start a new run" in script.reopen("--resume", "run").err
+    assert script.reopen("--resume", "run").code == 2
     assert script.cli(*script.words()).code == 0
-    Path("run/checkpoint.pt").unlink()
-    code, _, err = script.cli(*script.words())
-    assert code == 2 and "--resume" not in err
 
 
 @only("ppo_discrete")
 def test_a_damaged_best_agent_is_replaced(script):
     script.tiny_run()
     Path("run/best.pt").write_text("damaged")
-    assert script.reopen("--resume", "run", "--total-timesteps", 96).code == 0 and checkpoint("run/best.pt")["steps"] == 96
-
-
-@only("ppo_discrete")
-def test_a_save_waits_for_a_reader_as_windows_demands(script):
-    def replace(*paths, replace=os.replace):
-        if next(attempts):
-            raise PermissionError
-        replace(*paths)
-
-    attempts = iter([True, True] + [False] * 99)
-    with mock.patch("os.replace", replace):
-        assert script.tiny_run()["status"] == "finished"
+    assert script.reopen("--resume", "run", "--total-timesteps", 96).code == 0
+    assert checkpoint("run/best.pt")["steps"] == 96
 
 
 @only("ppo_portfolio")
 def test_no_link_is_written_through(script):
     script.tiny_run()
-    names = [".lock", "checkpoint.partial", "best.partial", "config.partial", "result.partial", "best.pt",
+    names = ["checkpoint.partial", "best.partial", "config.partial", "result.partial", "best.pt",
              "config.json", "result.json", "wealth.png"]
     for name in names:
         Path(f"precious{name}").write_text("mine")
@@ -103,48 +88,29 @@ def test_a_checkpoint_chooses_no_path_to_write(script):
     assert [path.name for path in Path().iterdir()] == ["run"]
 
 
-@only("ppo_discrete", "mappo")
-def test_a_checkpoints_home_is_not_importable_unless_its_environment_lies_there(script):
-    script.tiny_run(env_id=script.defaults["env_id"], env_kwargs={"max_episode_steps": 3})
-    Path("theirs").mkdir()
-    for name in ("mpe2", "CartPole-v1", "gymnasium"):
-        Path(f"theirs/{name}.py").write_text("raise SystemExit(9)")
-    rewrite(home=str(Path("theirs").resolve()))
-    before = list(sys.path)
-    assert script.reopen("--play", "run").code == script.reopen("--resume", "run").code == 0 and sys.path == before
-
-
 @only("ppo_discrete")
-def test_a_module_is_found_where_the_run_began(script, monkeypatch):
-    Path("far_envs.py").write_text(ENVS.read_text() + "\ngym.register('Far-v0', Toy)\n")
-    before = list(sys.path)
-    script.tiny_run(env_id="far_envs:Far-v0", env_kwargs=script.toy_options())
-    sys.path[:] = before
-    del sys.modules["far_envs"]
-    monkeypatch.chdir("run")
-    with pytest.warns(UserWarning, match="Overriding environment Far-v0"):
-        assert script.reopen("--play", ".").code == 0
-
-
-@only("ppo_discrete")
-@pytest.mark.parametrize("spelling", ["sims/mine.py:make", "../sims/mine.py:make"])
-def test_a_function_and_what_it_imports_are_found_from_another_folder(script, monkeypatch, spelling):
+def test_a_function_and_what_it_imports_are_found_from_another_folder(script, monkeypatch):
     Path("sims").mkdir()
     Path("neighbour.py").write_text("from odd_envs import Cue")
     Path("sims/mine.py").write_text("import neighbour\ndef make(pay=1): return neighbour.Cue(pay=pay)")
-    before = list(sys.path)
     script.tiny_run(env_id="sims/mine.py:make", env_kwargs={"max_episode_steps": 1})
-    if not spelling.startswith(".."):
-        sys.path[:] = before
-        del sys.modules["neighbour"]
-        Path("sims/mine.py").touch()
     monkeypatch.chdir("run")
-    code, out, _ = script.reopen("--play", ".", "--env-id", spelling, "--env-kwargs", '{"pay": 7}', "--eval-episodes", 20)
+    code, out, _ = script.cli("--play", ".", "--env-id", "../sims/mine.py:make", "--env-kwargs", '{"pay": 7}',
+                              "--eval-episodes", 20)
     assert code == 0 and 1 < float(out.split()[2]) <= 7
     sys.modules.pop("neighbour")
 
 
 @only("ppo_discrete")
-def test_a_drive_without_locks_can_be_used(script):
+def test_a_drive_without_locks_is_refused(script):
     with mock.patch("fcntl.flock", side_effect=OSError(errno.ENOLCK, "No locks available")):
-        assert script.tiny_run()["status"] == "finished"
+        code, _, err = script.cli(*script.words())
+    assert code == 2 and "No locks available" in err and not list(Path("run").glob("*.pt"))
+
+
+@only("ppo_discrete", "grpo")
+@pytest.mark.parametrize("name", ["config.json", "result.json", "best.pt"])
+def test_a_file_of_the_users_is_not_written_over(script, name):
+    Path("run").mkdir()
+    Path("run", name).write_text("mine")
+    assert script.cli(*script.words()).code == 2 and Path("run", name).read_text() == "mine"

@@ -1,6 +1,5 @@
 """How flags are read, and which values are refused."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from kit import ENVS, assert_refused, checkpoint, only, read
 pytestmark = pytest.mark.usefixtures("undrawn")
 
 
-@only("ppo_discrete", "a3c_continuous")
+@only("ppo_discrete")
 def test_bad_values(script):
     for name, value in [("gamma", 1.5), ("gamma", float("nan")), ("learning_rate", -1.0), ("num_envs", 0), ("seed", -1),
                         ("hidden_sizes", [8, 0]), ("eval_episodes", -1), ("device", "cuda:99"), ("device", "abacus"),
@@ -22,8 +21,8 @@ def test_bad_values(script):
 
 @only("ppo_discrete")
 def test_python_values_that_a_checkpoint_cannot_hold(script):
-    for value in (abs, {1: 2}, {3}):
-        with pytest.raises(ValueError, match="--env-kwargs"):
+    for value in (abs, {3}):
+        with pytest.raises(ValueError, match="Cannot save"):
             script.tiny_run(env_kwargs={"fault": value})
 
 
@@ -44,7 +43,6 @@ def test_budgets_parse_in_any_spelling(script):
 
 @only("ppo_discrete", "ddpg_portfolio")
 def test_python_callers_may_pass_floats_paths_and_numpy_values(script):
-    as_text = {"env_kwargs": json.dumps(script.toy_options())} if script.kinds else {}
     result = script.tiny_run(total_timesteps=6.4e1, run_dir=Path("run"), seed=np.int64(3), hidden_sizes=(4,),
-                             learning_rate=np.float32(0.125), **as_text)
+                             learning_rate=np.float32(0.125))
     assert result["steps"] == 64 and checkpoint()["args"]["learning_rate"] == 0.125

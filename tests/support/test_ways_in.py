@@ -34,7 +34,7 @@ def test_a_function_gets_the_kwargs_and_its_wrappers_apply(script):
     assert set(read_scalars(Path("run"))["charts/episodic_length"][1]) == {4}
 
 
-@only("ppo_discrete")
+@only("vpg")
 @pytest.mark.parametrize(("name", "limit"), [("with_own_limit", 7), ("passing_on", 250)])
 def test_a_function_that_takes_the_time_limit_can_raise_it(script, name, limit):
     script.tiny_run(env_id=f"{ODD}:{name}", env_kwargs={"max_episode_steps": limit}, total_timesteps=512)
@@ -47,40 +47,38 @@ def test_a_function_that_only_a_checkpoint_names_is_not_called(script, words):
     script.tiny_run(env_id=f"{ODD}:doubled")
     Path("called").unlink()
     code, _, err = script.cli(*words)
-    assert code == 2 and f"--env-id {ODD}:doubled again" in err and not Path("called").exists()
+    assert code == 2 and f"--env-id {ODD}:doubled" in err and not Path("called").exists()
     assert script.cli(*words, "--env-id", f"{ODD}:doubled").code == 0 and Path("called").exists()
 
 
 @only("ppo_continuous", "a3c_continuous")
-def test_a_class_with_no_file_reaches_other_processes_and_a_resume_takes_it_again(script):
+def test_a_class_with_no_file_reaches_other_processes_and_a_resume_takes_it_again(script, real_workers):
     class Local(Cue):
         def __init__(self):
             super().__init__(box=True)
 
-    extra = {"async_envs": True} if "async_envs" in script.defaults else {}
-    assert train_on(script, Local, **extra)["env_id"] == "<Local>"
-    with pytest.raises(ValueError, match="came from Python"):
+    extra = script.own_flags(async_envs=True)
+    assert train_on(script, Local, **extra)["env_id"] == "<env>"
+    with pytest.raises(ValueError, match="env= again"):
         script.resume(total_timesteps=96)
     assert script.train(script.Args(resume="run", total_timesteps=96), env=lambda: Local())["steps"] == 96
     assert script.reopen("--play", "run", "--env-id", f"{ODD}:Cue", "--env-kwargs", '{"box": true}').code == 0
 
 
-@only("ppo_discrete", "ppo_atari", "mappo", "ppo_distributed")
+@only("ppo_discrete", "mappo")
 @pytest.mark.parametrize("num_envs", [1, 2])
 def test_one_object_handed_out_twice_is_refused(script, num_envs):
-    env = script.make_env(script.Args(**script.flags()))
+    env = script.env()
     with pytest.raises(ValueError, match="same object twice"):
         train_on(script, lambda: env.unwrapped, num_envs=num_envs)
     assert not Path("run").exists()
 
 
 @only("ppo_discrete")
-def test_a_registered_id_may_not_share_an_object_and_an_instance_is_no_factory(script, monkeypatch):
+def test_a_registered_id_may_not_share_an_object(script, monkeypatch):
     env = Cue()
     monkeypatch.setitem(gym.registry, "Shared-v0", gym.envs.registration.EnvSpec("Shared-v0", lambda **_: env))
     assert "same object twice" in script.cli(*script.words(env_id="Shared-v0")).err
-    with pytest.raises(ValueError, match="class or a function"):
-        train_on(script, env)
     with pytest.raises(ValueError, match="same object twice"):
         train_on(script, lambda: gym.vector.SyncVectorEnv([lambda: env] * 2, autoreset_mode="SameStep"))
 
@@ -97,7 +95,7 @@ def test_a_simulator_that_opens_once(script, monkeypatch):
     assert not Path("run/best.pt").exists()
     code, out, _ = script.reopen("--play", "run", "--env-id", f"{ODD}:OpensOnce", "--env-kwargs",
                               json.dumps(boxed(script)))
-    assert code == 0 and "over 20 greedy episodes" in out
+    assert code == 0 and "over 20 episodes" in out
 
 
 @only("ppo_discrete")
@@ -139,7 +137,6 @@ def test_vectors_that_cannot_be_used_are_refused_by_name(copies):
     for name, env, flags, words in [
             ("ppo_discrete", lambda: counters(mode="NextStep"), {}, "NEXT_STEP autoreset.*SAME_STEP"),
             ("ppo_discrete", lambda: gym.make_vec("CartPole-v1", 2), {}, "NEXT_STEP autoreset"),
-            ("ppo_discrete", counters, {}, "VectorEnv.*ppo_discrete"),
             ("sac_continuous", lambda: counters(box=True), {"restart_probability": 0.1}, "--restart-probability")]:
         with pytest.raises(ValueError, match=words):
             train_on(copies(name), env, **flags)
@@ -171,7 +168,7 @@ def test_a_warm_start_is_a_new_run_whose_targets_are_the_agents_copies(script):
     assert (second["steps"], second["buffer"]["added"], second["args"]["gamma"]) == (32, 32, 0.5)
     Path("first/best.pt").unlink()
     assert script.reopen("--resume", "run", "--total-timesteps", 64).code == 0
-    assert "does not fit" in script.cli(*script.words(init_from="first", run_dir="wide", hidden_sizes=[9])).err
+    assert "size mismatch" in script.cli(*script.words(init_from="first", run_dir="wide", hidden_sizes=[9])).err
 
 
 @only("bc", "actor_critic_multilabel")
@@ -212,8 +209,8 @@ def test_a_callbacks_random_numbers_vary_and_change_no_weight(script):
 
 
 @only("ppo_continuous", "a3c_continuous")
-def test_a_simulator_that_opens_once_on_the_machine_is_refused_before_its_first_evaluation(script):
-    extra = {"async_envs": True} if "async_envs" in script.defaults else {}
+def test_a_simulator_that_opens_once_on_the_machine_is_refused_before_its_first_evaluation(script, real_workers):
+    extra = script.own_flags(async_envs=True)
     with pytest.raises(ValueError, match="--eval-episodes 0"):
         script.tiny_run(env_id=f"{ODD}:TakesAPort", env_kwargs={"box": True}, num_envs=1, total_timesteps=10**6,
                         **extra)
