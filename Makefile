@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 CAN_TRAIN := .venv/.can-train
 
-.PHONY: setup unity-client train test test-full lint docs results
+.PHONY: setup unity-client train test test-learning test-full lint docs results
 
 setup: $(READY)
 
@@ -30,6 +30,10 @@ train: $(CAN_TRAIN)
 
 test: $(READY)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 -m "not slow"
+
+test-learning: $(READY)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal -m learning
+	$(BIN)/python -m benchmarks regress vpg ppo_discrete ppo_continuous dqn td3 sac_continuous
 
 test-full: $(READY)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal -m slow

@@ -86,3 +86,4 @@ nav:
   - performance.md
   - results.md
   - contributing.md
+  - changelog.md

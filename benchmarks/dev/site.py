@@ -13,7 +13,7 @@ from latex2mathml.converter import convert
 from ..scripts import ALGOS, above_the_line
 
 ROOT = ALGOS.parent
-OUTSIDE_DOCS = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md"}
+OUTSIDE_DOCS = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md", "CHANGELOG.md": "changelog.md"}
 LINK = re.compile(r"(?<=\]\()(?!http|#)[^)#\s]+")
 EQUATION = re.compile(r"(?s)```math\n(.*?)\n```")
 

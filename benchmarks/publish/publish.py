@@ -16,12 +16,14 @@ from ..peers.time_to_solve import time_table
 from ..report.plots import Panel, plot_panels
 from ..report.tables import figure, markdown_table
 from ..run.jobs import read_json
+from ..scripts import above_the_line, find_script
 from ..tasks import HERE, Task, read_tasks
 from .comparison_plots import plot_comparison
 from .course_figures import plot_course
 
 DOCS = HERE.parent / "docs"
-PAGES = (DOCS / "results.md", DOCS / "performance.md", DOCS / "defaults.md", DOCS / "harness.md")
+PAGES = (DOCS / "results.md", DOCS / "performance.md", DOCS / "defaults.md", DOCS / "harness.md",
+         HERE.parent / "README.md")
 HARDER = ("ppo_discrete-lunarlander", "ppo_continuous-halfcheetah", "ppo_continuous-hopper", "ppo_continuous-walker",
           "ppo_continuous-reacher", "trpo-hopper", "td3-halfcheetah", "sac_continuous-halfcheetah",
           "sac_continuous-walker", "crossq-halfcheetah", "crossq-walker")
@@ -110,13 +112,22 @@ def mutation() -> str:
     return rates_table(read_json(MUTATION_RECORD)["mutants"])
 
 
+def lengths(script: str) -> str:
+    """The lines above the script's line, and the rest."""
+    source = find_script(script).read_text(encoding="utf-8")
+    above = above_the_line(source).count("\n") + 1
+    return f"{above} + {len(source.splitlines()) - above}"
+
+
 def refreshed(page: Path) -> str:
-    """The page, with each block between `<!-- NAME WORD... -->` and `<!-- end -->` written anew."""
+    """The page, with each block between `<!-- NAME WORD... -->` and `<!-- end -->` written anew, and each length."""
     blocks: dict[str, Callable[..., str]] = {block.__name__: block
                                              for block in (scores, flags, imitation, applied, compared, mutation)}
+    text = re.sub(r"(/(\w+)\.md\) \| )\d+ \+ \d+", lambda found: found[1] + lengths(found[2]),
+                  page.read_text(encoding="utf-8"))
     return re.sub(r"(<!-- (\w+) ([\w ]*)-->).*?(<!-- end -->)",
                   lambda found: f"{found[1]}\n\n{blocks[found[2]](*found[3].split())}\n\n{found[4]}",
-                  page.read_text(encoding="utf-8"), flags=re.DOTALL)
+                  text, flags=re.DOTALL)
 
 
 def plot_script(script: str, tasks: list[Task]) -> None:

@@ -101,6 +101,7 @@ FAULTS = [
 
 
 @pytest.mark.slow
+@pytest.mark.learning
 def test_every_script_passes(script):
     code, out, _ = plainrl("check", script.path)
     assert code == 0 and out.count("\nok ") >= 2, out
