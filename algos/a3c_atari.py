@@ -33,7 +33,7 @@ import multiprocessing.connection
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple, cast
 
 import gymnasium as gym
@@ -68,7 +68,7 @@ def softmax_log_prob_and_entropy(logits: Tensor, action: Tensor) -> tuple[Tensor
 
 def sample_softmax(logits: Tensor) -> Tensor:
     """The Gumbel-max trick: argmax(logits - log E) with E ~ Exp(1) is a draw from the softmax."""
-    return (logits - torch.empty_like(logits).exponential_().log()).argmax(dim=-1)
+    return (logits - torch.empty_like(logits).exponential_().clamp(min=1e-20).log()).argmax(dim=-1)  # MPS can draw 0
 
 
 def epsilon_greedy(q: Tensor, epsilon: float) -> Tensor:
@@ -124,8 +124,7 @@ class Hyperparameters(BaseModel):
     detect_atari: bool = True  # Preprocess Atari games under any id, such as PongNoFrameskip-v4, not only ALE/Game-v5.
 
 
-class UsageError(gym.error.Error, ValueError):
-    """A mistake that the user can mend. The command line prints it without a traceback."""
+class UsageError(gym.error.Error, ValueError): ...  # a mistake that the user can mend, shown without a traceback
 
 
 def require(condition: object, complaint: str, error: type[Exception] = UsageError) -> None:
@@ -152,8 +151,8 @@ class Transitions(NamedTuple):
     truncated: Tensor
 
 
-class Normalizer(nn.Module):
-    """Standardises by the mean and variance of all that `update` has seen. Until then it changes nothing."""
+class ClippedNormalizer(nn.Module):
+    """Standardises bounded inputs by the mean and variance of all that `update` has seen, and clips them at ±10."""
 
     def __init__(self, size: int, is_on: bool = True) -> None:
         super().__init__()
@@ -249,7 +248,7 @@ class Agent(nn.Module):
         self.observation_space, self.action_space = observation_space, action_space
         self.frame_size, self.reward_clip, self.lstm_size = args.frame_size, args.reward_clip, args.lstm_size
         inputs = screen_tensor(torch.zeros(1, *observation_space.shape), args.frame_size).numel()
-        self.normalizer = Normalizer(inputs, args.norm_obs)
+        self.normalizer = ClippedNormalizer(inputs, args.norm_obs)
         self.torso, features = conv_net(inputs // args.frame_size**2, args.frame_size, [(16, 4, 2), (32, 4, 2)],
                                         args.hidden_sizes)
         self.lstm = nn.LSTMCell(features, args.lstm_size) if args.lstm_size else None
@@ -294,8 +293,8 @@ class Envs:
     """Environments that are stepped together, and reset as they end. `obs` and `infos` are the current ones."""
 
     def __init__(self, envs: list[Any], agent: Agent, on_step: Callable = lambda *_: None) -> None:
-        obs, infos = zip(*[env.reset(seed=random.getrandbits(32)) for env in envs], strict=True)
-        self.envs, self.agent, self.on_step, self.obs, self.infos = envs, agent, on_step, agent.encode(obs), list(infos)
+        self.first_obs, self.infos = map(list, zip(*[x.reset(seed=random.getrandbits(32)) for x in envs], strict=True))
+        self.envs, self.agent, self.on_step, self.obs = envs, agent, on_step, agent.encode(self.first_obs)
 
     def step(self, action: Tensor, cut: Any = False) -> Transitions:
         """Truncates the episodes where `cut` is true. `step_infos` are this step's own, an episode's last included."""
@@ -318,8 +317,8 @@ class Episodes:
     def __init__(self, num_envs: int) -> None:
         (self.returns, self.lengths), self.ended = np.zeros((2, num_envs)), list[dict[str, Any]]()
 
-    def note_step(self, reward: np.ndarray, ended: np.ndarray, infos: Sequence[dict]) -> None:
-        self.returns, self.lengths = self.returns + reward, self.lengths + 1
+    def note_step(self, reward: np.ndarray, ended: np.ndarray, infos: Sequence[dict], is_step: Any = 1) -> None:
+        self.returns, self.lengths = self.returns + reward, self.lengths + is_step
         for i in ended:
             totals = {"episodic_return": self.returns[i], "episodic_length": self.lengths[i]}
             self.ended.append(copy.deepcopy(infos[i].get("episode_metrics") or {}) | totals)
@@ -330,11 +329,15 @@ class Episodes:
         return ended
 
 
+def lives_left(envs: Envs) -> list[int]:
+    return [info.get("lives", 0) for info in envs.infos] or [0]  # a vector environment may give no infos
+
+
 def step_games(envs: Envs, action: Tensor) -> tuple[Transitions, Tensor]:
     """A step in which a lost life is terminal, though the game goes on; and 1 for each game that did start anew."""
-    lives = [info.get("lives", 0) for info in envs.infos]
+    lives = lives_left(envs)
     steps = envs.step(action)
-    lost_life = steps.reward.new_tensor([info.get("lives", 0) for info in envs.infos]) < steps.reward.new_tensor(lives)
+    lost_life = steps.reward.new_tensor(lives_left(envs)) < steps.reward.new_tensor(lives)
     restarted = steps.terminated.maximum(steps.truncated)
     return steps._replace(terminated=steps.terminated + lost_life * (1 - restarted)), restarted
 
@@ -389,7 +392,7 @@ def work(pipe: Any, environments: list[Any], args: Hyperparameters, index: int, 
     shared.load_state_dict(shared_weights, assign=True)  # takes the tensors themselves, and copies nothing
     optimizer.load_state_dict(shared_moments, assign=True)
     try:
-        envs = Envs(environments, agent, episodes.note_step)
+        envs = getattr(environments, "stepper", Envs)(environments, agent, episodes.note_step)  # a vector has its own
         choose, memory = worker_policy(args, index), torch.zeros(args.num_envs, 2 * args.lstm_size)
         pipe.send(None)  # ready
         while True:
@@ -505,7 +508,7 @@ def preprocessed(make: Callable, args: Any, /, **options: Any) -> Any:
         importlib.import_module("ale_py")  # registers its ids
     name = args.env_id.removeprefix("ale_py:")
     spec = gym.registry.get(name) or gym.registry.get(f"{name}-v4")
-    if not (name.startswith("ALE/") or (args.detect_atari and spec and spec.entry_point == "ale_py.env:AtariEnv")):
+    if not (args.env_id[:4] == "ALE/" or (args.detect_atari and spec and spec.entry_point == "ale_py.env:AtariEnv")):
         return make(**options)
     require(importlib.util.find_spec("ale_py"), f"--env-id {args.env_id} needs the emulator: pip install ale-py")
     settings = {"img_height": args.frame_size, "img_width": args.frame_size} | args.env_kwargs
@@ -518,10 +521,8 @@ def preprocessed(make: Callable, args: Any, /, **options: Any) -> Any:
 
 
 # ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
-import inspect
 import json
 import os
-import re
 import runpy
 import signal
 import sys
@@ -561,7 +562,7 @@ class Args(Hyperparameters, extra="forbid", allow_inf_nan=False):
 
 def extra(name: str, needed: bool = True) -> Any:
     """A module for what only some runs need. It is installed with PlainRL, and in a checkout it lies by this file."""
-    sys.path += {os.path.dirname(inspect.getfile(extra))} - set(sys.path)
+    sys.path += {os.path.dirname(extra.__code__.co_filename)} - set(sys.path)
     found = importlib.util.find_spec("plainrl_extras")
     require(found or not needed, f"This needs plainrl_extras.{name}. Install the plainrl package, which has it.")
     return found and importlib.import_module(f"plainrl_extras.{name}")
@@ -612,17 +613,6 @@ def open_envs(stack: contextlib.ExitStack, make: Callable, count: int, known: An
     return envs
 
 
-def play_episode(agent: Any, env: gym.Env, seed: int, greedy: bool, on_step: Callable) -> dict[str, Any]:
-    (obs, info), total, length, ends = env.reset(seed=seed), 0.0, 0, [False]
-    takes_mask, has_limit = "action_mask" in inspect.signature(agent.act).parameters, "TimeLimit" in str(env)
-    getattr(agent, "reset", lambda: None)()  # an agent with a memory forgets
-    while not any(ends) and (has_limit or length < 10**5):
-        obs, reward, *ends, info = env.step(agent.act(obs, greedy, *([info.get("action_mask")] if takes_mask else [])))
-        total, length = total + as_numbers("reward", [reward]).item(), length + 1
-        on_step()
-    return (info.get("episode_metrics") or {}) | {"episodic_return": total} if any(ends) else {}
-
-
 def means(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     columns = {name: [row[name] for row in rows if name in row] for name in sorted(set().union(*rows))}
     return {key: as_numbers(f"metric {key}", x, np.shape(x[0]), False).mean(0).tolist() for key, x in columns.items()}
@@ -631,13 +621,21 @@ def means(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
 def evaluate(agent: Agent, make: Callable, args: Args, on_step: Callable) -> tuple[list[float], dict[str, float]]:
     """Returns, and the means of any metrics. Every evaluation meets the same episodes, which training never does."""
     with seeded(args.seed + 2**31, args.num_threads), contextlib.ExitStack() as stack:
-        seeds = [random.getrandbits(32) for _ in range(args.eval_episodes)]
+        seeds, greedy = [random.getrandbits(32) for _ in range(args.eval_episodes)], args.eval_greedy
         envs = open_envs(stack, make, min(args.eval_envs, len(seeds)), [agent.observation_space, agent.action_space])
-        episodes = (extra("side_by_side").play_episodes(agent, envs, seeds, args.eval_greedy, on_step) if envs[1:] else
-                    [*takewhile(bool, (play_episode(agent, envs[0], x, args.eval_greedy, on_step) for x in seeds))])
-    if len(episodes) < len(seeds):
-        print("There is no score, as an episode ran 100,000 steps. Put max_episode_steps in --env-kwargs.")
-        return [], {}
+        episodes = extra("side_by_side").play_episodes(agent, envs, seeds, greedy, on_step) if envs[1:] else []
+        for seed in () if envs[1:] else seeds:
+            (obs, info), total, length, ends = envs[0].reset(seed=seed), 0.0, 0, [False]
+            getattr(agent, "reset", lambda: None)()  # an agent with a memory forgets
+            while not any(ends):
+                if length == 10**5 and "TimeLimit" not in str(envs[0]):
+                    print("There is no score, as an episode ran 100,000 steps. Put max_episode_steps in --env-kwargs.")
+                    return [], {}
+                mask = [info.get("action_mask")] if "action_mask" in agent.act.__annotations__ else []
+                obs, reward, *ends, info = envs[0].step(agent.act(obs, greedy, *mask))
+                total, length = total + as_numbers("reward", [reward]).item(), length + 1
+                on_step()
+            episodes.append((info.get("episode_metrics") or {}) | {"episodic_return": total})
     return [episode.pop("episodic_return") for episode in episodes], means(episodes)
 
 
@@ -651,7 +649,7 @@ def plain(value: Any, array: Callable = torch.tensor) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item, array) for item in value]
     if isinstance(value, np.ndarray | np.generic):
-        return array(value) if isinstance(value, np.ndarray) else value.item()
+        return array(value.copy()) if isinstance(value, np.ndarray) else value.item()
     require(isinstance(value, int | float | str | Tensor | Path | np.dtype | None), f"Cannot save a {type(value)}.")
     return str(value) if isinstance(value, Path | np.dtype) else value
 
@@ -694,22 +692,27 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
 def saved_args(saved: dict[str, Any], given: dict[str, Any]) -> Args:
     """A checkpoint's settings, under the flags that the user gave. A checkpoint never chooses code to run."""
     old, new = saved["env_id"], given.get("env_id", saved["env_id"])
-    require("env_id" in given or not re.search("[:<]", old), "Making this run's environment runs code. If you trust "
+    require("env_id" in given or not {*":<"} & {*old}, "Making this run's environment runs code. If you trust "
             f"it, give {'env= again, or --env-id' if '<' in old else '--env-id ' + old}")
     if "<" in old + new or Path(old).name == Path(new).name:  # the same one, whose file may have moved
         saved = saved | {"env_id": new}
         given = given | {"env_kwargs": saved["env_kwargs"] | given.get("env_kwargs", {})}
     for name in {*Hyperparameters.model_fields, "seed", "env_kwargs"} & given.keys() - {"total_timesteps"}:
         require(not given.get("resume") or given[name] == saved.get(name), f"--{name} cannot change.".replace("_", "-"))
-    return Args(**saved | given)
+    return Args(**saved | dict.fromkeys(["run_dir", "resume", "init_from", "play", "video"]) | given)
 
 
-def load_agent(path: str | Path) -> Agent:
+@seeded(0)
+def load_agent(path: str | Path | dict[str, Any]) -> Agent:
     """The agent of a run folder or of a .pt file, on the CPU and in eval() mode."""
-    saved = read_checkpoint(path)
-    agent = Agent(Args(**saved["args"]), *saved["spaces"])
+    saved = path if isinstance(path, dict) else read_checkpoint(path)
+    agent = Agent(Args(**saved["args"]), *saved["spaces"]).eval()
     agent.load_state_dict(saved["agent"])
-    return agent.eval()
+    conduct = [np.append(agent.value(obs), agent.act(obs)) for obs in saved.get("examples", ())]
+    require(np.allclose(conduct, saved.setdefault("conduct", conduct), 1e-3, 1e-3, equal_nan=True),
+            "This script does not act as the run did, so it has other networks. Use the copy that trained it.")
+    agent.reset()
+    return agent
 
 
 class Run:
@@ -718,24 +721,25 @@ class Run:
     def __init__(self, stack: contextlib.ExitStack, flags: dict[str, Any], env: Any, callback: Any) -> None:
         resume, name = flags.get("resume"), f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}"
         self.stack, self.callback, self.folder = stack, callback, Path(resume or flags.get("run_dir") or name)
-        if resume and self.folder.is_dir():
+        if resume and self.folder.exists():
             self.lock_folder()  # first: what another process could still change is not worth reading
         origin = read_checkpoint(source) if (source := resume or flags.get("init_from")) else {"args": {}}
         inherited = {name: x for name, x in origin["args"].items() if name in ("norm_obs", "norm_reward", "layer_norm")}
         self.args = args = saved_args(origin["args"], flags) if resume else Args(**inherited | flags)
         self.saved, self.status, self.signalled_at, self.next_log = origin if resume else {}, "finished", math.inf, 0
         self.steps, self.train_seconds, self.eval_step, self.recent_returns = 0, 0.0, 0, list[float]()
-        vars(self).update({name: origin[name] for name in PROGRESS if resume})
+        vars(self).update({x: origin[x] for x in PROGRESS} if resume and load_agent(origin) else {})  # it may refuse
         if not resume or any(getattr(args, key) != origin["args"].get(key) for key in ("eval_episodes", "eval_greedy")):
             self.eval_returns, self.metrics = list[float](), dict[str, float]()
         is_wide = max(args.hidden_sizes, default=0) >= 512 and torch.cuda.is_available()
         self.device = args.device if args.device != "auto" else "cuda" if is_wide else "cpu"
         self.compiled = extra("compiling").compiler(dict(args)) if dict(args).get("compile") else lambda update: update
-        guards = flags.keys() - {"total_timesteps", "seed", "run_dir"} and extra("guards", needed=False)
+        guards = {*flags} - {"total_timesteps", "seed", "run_dir"} and extra("guards", flags.get("eval_envs", 1) > 1)
         self.guarded = guards.guard(dict(args)) if guards else lambda make: make  # they refuse sooner and more clearly
         stack.enter_context(seeded(args.seed + self.steps, args.num_threads))
         self.open_task(args, env, origin)
-        self.agent.load_state_dict(origin.get("agent", self.agent.state_dict()))
+        new = self.agent.to(self.device, torch.float if self.device == "mps" else None).state_dict()
+        self.agent.load_state_dict(origin.get("agent", new) | {x: new[x] for x in new if "scaler" in x and not resume})
 
     def open_task(self, args: Args, env: Callable | None, origin: dict[str, Any]) -> None:
         self.env, self.make = cast(Any, env), env_maker(args, env)
@@ -748,7 +752,7 @@ class Run:
         try:
             self.stack.enter_context(filelock.FileLock(self.folder / ".lock", blocking=False))
         except OSError as error:
-            raise UsageError(f"Cannot lock {self.folder}. Is another process training in it? {error}") from None
+            raise UsageError(f"Cannot lock {self.folder}. Is it a file, or is another process in it? {error}") from None
 
     @contextlib.contextmanager
     def training(self, **parts: Any) -> Iterator[None]:
@@ -760,12 +764,12 @@ class Run:
             self.lock_folder()
             require(not {"checkpoint.pt", "best.pt", "config.json", "result.json"} & {*os.listdir(self.folder)},
                     f"{self.folder} holds a run. Choose another, or use --resume.")
-        for number in (signal.SIGINT, signal.SIGTERM):
-            with contextlib.suppress(ValueError):  # only the main thread can catch signals
+        for number in (2, 15, *(x for x in signal.Signals if "USR" in x.name and not signal.getsignal(x))):  # INT, TERM
+            with contextlib.suppress(ValueError):  # only the main thread can catch signals; Slurm warns with a USR
                 self.stack.callback(signal.signal, number, signal.signal(number, self.note_signal))
         self.save()
         versions = {"python": sys.version} | {x.__name__: str(x.__version__) for x in (torch, gym, np, tyro)}
-        about = {"script": SCRIPT, "file": Path(inspect.getfile(learn)).name, "versions": versions}
+        about = {"script": SCRIPT, "file": Path(extra.__code__.co_filename).name, "versions": versions}
         write_atomically(self.folder / "config.json", args.model_dump() | about)
         (self.folder / "result.json").unlink(missing_ok=True)
         self.events = self.stack.enter_context(SummaryWriter(self.folder, purge_step=self.steps + 1, max_queue=1000))
@@ -790,7 +794,7 @@ class Run:
         """Returns a pipe to a process that runs this file by its path, so that the file need not be importable."""
         pipe, far_end = PROCESSES.Pipe()
         job = far_end, random.getrandbits(32), self.args.model_dump(), CloudpickleWrapper(self.env), *job
-        process = PROCESSES.Process(target=runpy.run_path, args=(inspect.getfile(learn), {"JOB": job}, "__worker__"))
+        process = PROCESSES.Process(target=runpy.run_path, args=(work.__code__.co_filename, {"JOB": job}, "__worker__"))
         with far_end:
             process.start()
         for ending in (process.join, process.kill, partial(process.join, 2), pipe.close):  # the last comes first
@@ -859,6 +863,7 @@ class Run:
         as_numbers("agent's weight", [weight.sum().item() for weight in self.agent.state_dict().values()])
         head = {"format": 2, "script": SCRIPT, "args": self.args.model_dump(exclude={"run_dir", "resume", "init_from"}),
                 "spaces": [self.agent.observation_space, self.agent.action_space], "agent": self.agent.state_dict()}
+        load_agent(head := head | {"examples": [self.agent.observation_space.sample() for _ in range(4)]})
         state = only or {name: part.state_dict() for name, part in self.parts.items()}
         write_atomically(self.folder / file, head | state | {name: getattr(self, name) for name in PROGRESS})
 
@@ -867,7 +872,7 @@ def serve(pipe: Any, seed: int, flags: dict[str, Any], env: Any, *job: Any) -> N
     """The life of a worker. Signals are for its parent, with which it ends even if an environment hangs."""
     args, parent = Args(**flags), cast(Any, multiprocessing.parent_process())
     threading.Thread(target=lambda: parent.join() or threading.Event().wait(2) or os._exit(1), daemon=True).start()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, *(x for x in signal.Signals if "USR" in x.name)):
         signal.signal(number, signal.SIG_IGN)
     with seeded(seed), contextlib.ExitStack() as stack, contextlib.suppress(EOFError, ConnectionError):
         work(pipe, open_envs(stack, env_maker(args, env.fn), args.num_envs, None), args, *job)
@@ -893,24 +898,23 @@ def main() -> None:
     getattr(sys.stdout, "reconfigure", dict)(errors="replace")  # a pipe on Windows has no γ
     as_json = tyro.constructors.PrimitiveConstructorSpec(  # which reads 1e6 too
         1, "VALUE", lambda x: int(*x) if x[0].replace("_", "").isdigit() else json.loads(*x), bool, lambda x: [str(x)])
-    registry = tyro.constructors.ConstructorRegistry()
-    registry.primitive_rule(lambda flag: as_json if flag.type is int or flag.type_origin is dict else None)
-    typed = {word[2:].partition("=")[0].replace("-", "_").removeprefix("no_") for word in sys.argv if word[:2] == "--"}
-    as_dict = type("Args", (Args,), {"__new__": lambda _, **flags: {x: flags[x] for x in typed & flags.keys()}})
+    rules = tyro.constructors.ConstructorRegistry()
+    rules.primitive_rule(lambda flag: as_json if flag.type is int or flag.type_origin is dict else None)
+    typed = {x.lstrip("-").partition("=")[0].replace("-", "_").removeprefix("no_") for x in sys.argv if x[:1] == "-"}
+    given: Any = type("Args", (Args,), {"__new__": lambda _, **flags: {x: flags[x] for x in typed & {*flags}}})
     try:
-        model: Any = Args if {"-h", "--help"} & set(sys.argv) else as_dict  # only Args has the comments
-        flags = tyro.cli(model, description=Hyperparameters.__doc__, registry=registry)
+        flags = tyro.cli(Args if {"h", "help"} & typed else given, description=Hyperparameters.__doc__, registry=rules)
         play(flags["play"], flags) if flags.get("play") else train(Args(**flags))
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
         if isinstance(error, ValidationError):
             error = UsageError("--{loc[0]} cannot be {input!r}: {msg}.".format(**error.errors()[0]).replace("_", "-"))
-        is_mistake = isinstance(error, gym.error.Error) or re.search(r"allocate [m\d]|state_dict|No module", str(error))
-        if not is_mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):
+        mistake = isinstance(error, gym.error.Error | ImportError) or {"allocate", "state_dict"} & {*f"{error}".split()}
+        if not mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):
             raise
         print("Error:", *str(error).split(), file=sys.stderr)
-        sys.exit(2 if is_mistake else 1)
+        sys.exit(2 if mistake else 1)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ standardised by running statistics, and the bound on the step falls linearly ove
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import Annotated, Any, NamedTuple, cast
 
 import gymnasium as gym
@@ -102,7 +102,7 @@ def trust_region_step_size(curvature: Tensor, max_kl: float, max_step: float) ->
 
 def sample_softmax(logits: Tensor) -> Tensor:
     """The Gumbel-max trick: argmax(logits - log E) with E ~ Exp(1) is a draw from the softmax."""
-    return (logits - torch.empty_like(logits).exponential_().log()).argmax(dim=-1)
+    return (logits - torch.empty_like(logits).exponential_().clamp(min=1e-20).log()).argmax(dim=-1)  # MPS can draw 0
 
 
 def softmax_log_prob_and_entropy(logits: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
@@ -136,8 +136,7 @@ class Hyperparameters(BaseModel):
     norm_reward: bool = True  # Divide rewards by the running standard deviation of the discounted return.
 
 
-class UsageError(gym.error.Error, ValueError):
-    """A mistake that the user can mend. The command line prints it without a traceback."""
+class UsageError(gym.error.Error, ValueError): ...  # a mistake that the user can mend, shown without a traceback
 
 
 def require(condition: object, complaint: str, error: type[Exception] = UsageError) -> None:
@@ -185,21 +184,26 @@ class Transitions(NamedTuple):
 
 
 class Normalizer(nn.Module):
-    """Standardises by the mean and variance of all that `update` has seen. Until then it changes nothing."""
+    """Standardises by the mean and variance of all that `update` has seen. Past ±10, it grows as a logarithm."""
 
-    def __init__(self, size: int, is_on: bool = True) -> None:
+    def __init__(self, size: int, is_on: bool = True, space: gym.Space | None = None) -> None:
         super().__init__()
-        self.is_on, self.count = is_on, nn.Buffer(torch.tensor(0))
-        self.mean, self.var = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
+        self.is_on, self.count, self.tail = is_on, nn.Buffer(torch.tensor(0)), nn.Buffer(torch.tensor(1.0))
+        dtype = torch.double if "t64" in str(space) else torch.float  # 1e9 ± 1 needs the digits of a float64 or int64
+        self.mean, self.var = nn.Buffer(torch.zeros(size, dtype=dtype)), nn.Buffer(torch.zeros(size, dtype=dtype))
 
-    def update(self, x: Tensor) -> None:
-        if self.is_on:  # Chan's rule for the moments of two samples joined; x is [batch, size]
-            share, shift = len(x) / self.count.add_(len(x)), x.mean(dim=0) - self.mean
-            self.mean.add_(share * shift)
-            self.var.copy_(self.var.lerp(x.var(dim=0, correction=0), share) + share * (1 - share) * shift.square())
+    def update(self, x: Tensor, reach: float = 30.0) -> None:
+        if self.is_on:  # x is [batch, size]. It is held within `reach` deviations, or one wild value would ruin all
+            centre = self.mean if self.count else x.median(dim=0).values
+            spread = self.var.sqrt() if self.count else (x - centre).abs().where(x != centre, math.nan).nanmedian(0)[0]
+            x = x.clamp(centre - reach * spread, centre + reach * spread).where(spread > 0, x).to(self.mean)
+            (var, mean), share = torch.var_mean(x, dim=0, correction=0), len(x) / int(self.count.add_(len(x)))
+            self.var.lerp_(var + (1 - share) * (mean - self.mean).square(), share)  # Chan's rule joins two samples
+            self.mean.lerp_(mean, share)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.where(self.count < 1, ((x - self.mean) / (self.var + 1e-8).sqrt()).clamp(-10, 10)) if self.is_on else x
+        z = ((x - self.mean) * self.var.rsqrt().nan_to_num(posinf=1.0)).float().nan_to_num()  # σ is 1 for a constant
+        return z.clamp(-10, 10) + self.tail * nn.functional.softshrink(z, 10).asinh() if self.is_on else x.float()
 
 
 class RewardScaler(nn.Module):
@@ -213,14 +217,13 @@ class RewardScaler(nn.Module):
     def update(self, steps: Transitions) -> None:
         returns = steps.reward.reshape(-1, len(self.running_return)).clone()
         for now, keep in zip(returns, ((1 - steps.terminated) * (1 - steps.truncated)).view_as(returns), strict=True):
-            now += self.gamma * self.running_return
-            torch.mul(now, keep, out=self.running_return)
-        self.moments.update(returns.view(-1, 1))
+            torch.mul(now.add_(self.running_return, alpha=self.gamma), keep, out=self.running_return)  # G ← r + γ G
+        self.moments.update(returns.view(-1, 1), reach=math.inf)  # a rare large reward is no fault
 
     def scale(self) -> Tensor:
         """The standard deviation, with a floor for returns that never vary. It is 1 until a reward has been paid."""
         spread = torch.max(self.moments.var.sqrt(), 0.1 * self.moments.mean.abs())
-        return torch.where(spread > 0, spread + 1e-8, 1.0)
+        return spread.where(spread > 0, 1.0)
 
 
 def tanh_mlp(inputs: int, hidden_sizes: Sequence[int], outputs: int, output_gain: float) -> nn.Sequential:
@@ -333,7 +336,7 @@ class Agent(nn.Module):
         super().__init__()
         self.observation_space, self.action_space = observation_space, action_space
         inputs = spaces.flatdim(observation_space)
-        self.normalizer = Normalizer(inputs, args.norm_obs)
+        self.normalizer = Normalizer(inputs, args.norm_obs, observation_space)
         self.reward_scaler = RewardScaler(args.num_envs, args.gamma, args.norm_reward)
         self.trunk, hidden_sizes = nn.Sequential(), args.hidden_sizes
         if args.joint and hidden_sizes:
@@ -346,13 +349,13 @@ class Agent(nn.Module):
         return self.critic(features).squeeze(-1)
 
     def encode(self, observations: Sequence[Any]) -> Tensor:
-        return torch.from_numpy(flatten(self.observation_space, observations).astype("f")).to(self.normalizer.mean)
+        return torch.from_numpy(flatten(self.observation_space, observations)).to(self.normalizer.mean)
 
     def env_actions(self, action: Tensor) -> Any:
         space = self.action_space
         if isinstance(space, spaces.Box):
             return scale_to_bounds(space, action)
-        return [choice + int(space.start) for choice in action.tolist()]
+        return (action + int(space.start)).tolist()
 
     @torch.inference_mode()
     def act_on_many(self, observations: Sequence[Any], greedy: bool = True) -> Any:
@@ -374,8 +377,8 @@ class Envs:
     """Environments that are stepped together, and reset as they end. `obs` and `infos` are the current ones."""
 
     def __init__(self, envs: list[Any], agent: Agent, on_step: Callable = lambda *_: None) -> None:
-        obs, infos = zip(*[env.reset(seed=random.getrandbits(32)) for env in envs], strict=True)
-        self.envs, self.agent, self.on_step, self.obs, self.infos = envs, agent, on_step, agent.encode(obs), list(infos)
+        self.first_obs, self.infos = map(list, zip(*[x.reset(seed=random.getrandbits(32)) for x in envs], strict=True))
+        self.envs, self.agent, self.on_step, self.obs = envs, agent, on_step, agent.encode(self.first_obs)
 
     def step(self, action: Tensor, cut: Any = False) -> Transitions:
         """Truncates the episodes where `cut` is true. `step_infos` are this step's own, an episode's last included."""
@@ -404,8 +407,6 @@ def normalize_rollout(agent: Agent, rollout: Transitions) -> Transitions:
     agent.reward_scaler.update(rollout)
     obs, next_obs = agent.normalizer(rollout.obs), agent.normalizer(rollout.next_obs)
     agent.normalizer.update(rollout.obs.flatten(0, 1))  # only now, so that the update sees what the policy saw
-    if obs.abs().max() >= 50:  # the policy saw the first rollout raw, and inputs this large would swamp Adam's moments
-        obs, next_obs = agent.normalizer(rollout.obs), agent.normalizer(rollout.next_obs)
     return rollout._replace(obs=obs, next_obs=next_obs, reward=rollout.reward / agent.reward_scaler.scale())
 
 
@@ -463,10 +464,8 @@ def learn(run: "Run", args: Hyperparameters) -> None:
 # ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
 import contextlib
 import importlib.util
-import inspect
 import json
 import os
-import re
 import runpy
 import signal
 import sys
@@ -508,7 +507,7 @@ class Args(Hyperparameters, extra="forbid", allow_inf_nan=False):
 
 def extra(name: str, needed: bool = True) -> Any:
     """A module for what only some runs need. It is installed with PlainRL, and in a checkout it lies by this file."""
-    sys.path += {os.path.dirname(inspect.getfile(extra))} - set(sys.path)
+    sys.path += {os.path.dirname(extra.__code__.co_filename)} - set(sys.path)
     found = importlib.util.find_spec("plainrl_extras")
     require(found or not needed, f"This needs plainrl_extras.{name}. Install the plainrl package, which has it.")
     return found and importlib.import_module(f"plainrl_extras.{name}")
@@ -559,17 +558,6 @@ def open_envs(stack: contextlib.ExitStack, make: Callable, count: int, known: An
     return envs
 
 
-def play_episode(agent: Any, env: gym.Env, seed: int, greedy: bool, on_step: Callable) -> dict[str, Any]:
-    (obs, info), total, length, ends = env.reset(seed=seed), 0.0, 0, [False]
-    takes_mask, has_limit = "action_mask" in inspect.signature(agent.act).parameters, "TimeLimit" in str(env)
-    getattr(agent, "reset", lambda: None)()  # an agent with a memory forgets
-    while not any(ends) and (has_limit or length < 10**5):
-        obs, reward, *ends, info = env.step(agent.act(obs, greedy, *([info.get("action_mask")] if takes_mask else [])))
-        total, length = total + as_numbers("reward", [reward]).item(), length + 1
-        on_step()
-    return (info.get("episode_metrics") or {}) | {"episodic_return": total} if any(ends) else {}
-
-
 def means(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     columns = {name: [row[name] for row in rows if name in row] for name in sorted(set().union(*rows))}
     return {key: as_numbers(f"metric {key}", x, np.shape(x[0]), False).mean(0).tolist() for key, x in columns.items()}
@@ -578,13 +566,21 @@ def means(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
 def evaluate(agent: Agent, make: Callable, args: Args, on_step: Callable) -> tuple[list[float], dict[str, float]]:
     """Returns, and the means of any metrics. Every evaluation meets the same episodes, which training never does."""
     with seeded(args.seed + 2**31, args.num_threads), contextlib.ExitStack() as stack:
-        seeds = [random.getrandbits(32) for _ in range(args.eval_episodes)]
+        seeds, greedy = [random.getrandbits(32) for _ in range(args.eval_episodes)], args.eval_greedy
         envs = open_envs(stack, make, min(args.eval_envs, len(seeds)), [agent.observation_space, agent.action_space])
-        episodes = (extra("side_by_side").play_episodes(agent, envs, seeds, args.eval_greedy, on_step) if envs[1:] else
-                    [*takewhile(bool, (play_episode(agent, envs[0], x, args.eval_greedy, on_step) for x in seeds))])
-    if len(episodes) < len(seeds):
-        print("There is no score, as an episode ran 100,000 steps. Put max_episode_steps in --env-kwargs.")
-        return [], {}
+        episodes = extra("side_by_side").play_episodes(agent, envs, seeds, greedy, on_step) if envs[1:] else []
+        for seed in () if envs[1:] else seeds:
+            (obs, info), total, length, ends = envs[0].reset(seed=seed), 0.0, 0, [False]
+            getattr(agent, "reset", lambda: None)()  # an agent with a memory forgets
+            while not any(ends):
+                if length == 10**5 and "TimeLimit" not in str(envs[0]):
+                    print("There is no score, as an episode ran 100,000 steps. Put max_episode_steps in --env-kwargs.")
+                    return [], {}
+                mask = [info.get("action_mask")] if "action_mask" in agent.act.__annotations__ else []
+                obs, reward, *ends, info = envs[0].step(agent.act(obs, greedy, *mask))
+                total, length = total + as_numbers("reward", [reward]).item(), length + 1
+                on_step()
+            episodes.append((info.get("episode_metrics") or {}) | {"episodic_return": total})
     return [episode.pop("episodic_return") for episode in episodes], means(episodes)
 
 
@@ -598,7 +594,7 @@ def plain(value: Any, array: Callable = torch.tensor) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item, array) for item in value]
     if isinstance(value, np.ndarray | np.generic):
-        return array(value) if isinstance(value, np.ndarray) else value.item()
+        return array(value.copy()) if isinstance(value, np.ndarray) else value.item()
     require(isinstance(value, int | float | str | Tensor | Path | np.dtype | None), f"Cannot save a {type(value)}.")
     return str(value) if isinstance(value, Path | np.dtype) else value
 
@@ -641,22 +637,26 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
 def saved_args(saved: dict[str, Any], given: dict[str, Any]) -> Args:
     """A checkpoint's settings, under the flags that the user gave. A checkpoint never chooses code to run."""
     old, new = saved["env_id"], given.get("env_id", saved["env_id"])
-    require("env_id" in given or not re.search("[:<]", old), "Making this run's environment runs code. If you trust "
+    require("env_id" in given or not {*":<"} & {*old}, "Making this run's environment runs code. If you trust "
             f"it, give {'env= again, or --env-id' if '<' in old else '--env-id ' + old}")
     if "<" in old + new or Path(old).name == Path(new).name:  # the same one, whose file may have moved
         saved = saved | {"env_id": new}
         given = given | {"env_kwargs": saved["env_kwargs"] | given.get("env_kwargs", {})}
     for name in {*Hyperparameters.model_fields, "seed", "env_kwargs"} & given.keys() - {"total_timesteps"}:
         require(not given.get("resume") or given[name] == saved.get(name), f"--{name} cannot change.".replace("_", "-"))
-    return Args(**saved | given)
+    return Args(**saved | dict.fromkeys(["run_dir", "resume", "init_from", "play", "video"]) | given)
 
 
-def load_agent(path: str | Path) -> Agent:
+@seeded(0)
+def load_agent(path: str | Path | dict[str, Any]) -> Agent:
     """The agent of a run folder or of a .pt file, on the CPU and in eval() mode."""
-    saved = read_checkpoint(path)
-    agent = Agent(Args(**saved["args"]), *saved["spaces"])
+    saved = path if isinstance(path, dict) else read_checkpoint(path)
+    agent = Agent(Args(**saved["args"]), *saved["spaces"]).eval()
     agent.load_state_dict(saved["agent"])
-    return agent.eval()
+    conduct = [np.append(agent.value(obs), agent.act(obs)) for obs in saved.get("examples", ())]
+    require(np.allclose(conduct, saved.setdefault("conduct", conduct), 1e-3, 1e-3, equal_nan=True),
+            "This script does not act as the run did, so it has other networks. Use the copy that trained it.")
+    return agent
 
 
 class Run:
@@ -665,60 +665,61 @@ class Run:
     def __init__(self, stack: contextlib.ExitStack, flags: dict[str, Any], env: Any, callback: Any) -> None:
         resume, name = flags.get("resume"), f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}"
         self.stack, self.callback, self.folder = stack, callback, Path(resume or flags.get("run_dir") or name)
-        if resume and self.folder.is_dir():
+        if resume and self.folder.exists():
             self.lock_folder()  # first: what another process could still change is not worth reading
         origin = read_checkpoint(source) if (source := resume or flags.get("init_from")) else {"args": {}}
         inherited = {name: x for name, x in origin["args"].items() if name in ("norm_obs", "norm_reward", "layer_norm")}
         self.args = args = saved_args(origin["args"], flags) if resume else Args(**inherited | flags)
         self.saved, self.status, self.signalled_at, self.next_log = origin if resume else {}, "finished", math.inf, 0
         self.steps, self.train_seconds, self.eval_step, self.recent_returns = 0, 0.0, 0, list[float]()
-        vars(self).update({name: origin[name] for name in PROGRESS if resume})
+        vars(self).update({x: origin[x] for x in PROGRESS} if resume and load_agent(origin) else {})  # it may refuse
         if not resume or any(getattr(args, key) != origin["args"].get(key) for key in ("eval_episodes", "eval_greedy")):
             self.eval_returns, self.metrics = list[float](), dict[str, float]()
         is_wide = max(args.hidden_sizes, default=0) >= 512 and torch.cuda.is_available()
         self.device = args.device if args.device != "auto" else "cuda" if is_wide else "cpu"
         self.compiled = extra("compiling").compiler(dict(args)) if dict(args).get("compile") else lambda update: update
-        guards = flags.keys() - {"total_timesteps", "seed", "run_dir"} and extra("guards", needed=False)
+        guards = {*flags} - {"total_timesteps", "seed", "run_dir"} and extra("guards", flags.get("eval_envs", 1) > 1)
         self.guarded = guards.guard(dict(args)) if guards else lambda make: make  # they refuse sooner and more clearly
         stack.enter_context(seeded(args.seed + self.steps, args.num_threads))
         self.open_task(args, env, origin)
-        self.agent.load_state_dict(origin.get("agent", self.agent.state_dict()))
+        new = self.agent.to(self.device, torch.float if self.device == "mps" else None).state_dict()
+        self.agent.load_state_dict(origin.get("agent", new) | {x: new[x] for x in new if "scaler" in x and not resume})
 
     def open_task(self, args: Args, env: Callable | None, origin: dict[str, Any]) -> None:
         self.make = env_maker(args, env)
         make = self.guarded(extra("subprocesses").in_subprocess(self.make) if args.async_envs else self.make)
         self.envs = open_envs(self.stack, make, args.num_envs, origin.get("spaces"))
         args.num_envs, (self.returns, self.lengths) = len(self.envs), np.zeros((2, len(self.envs)))
-        self.agent = Agent(args, self.envs[0].observation_space, self.envs[0].action_space).to(self.device)
+        self.agent = Agent(args, self.envs[0].observation_space, self.envs[0].action_space)
 
     def lock_folder(self) -> None:
         try:
             self.stack.enter_context(filelock.FileLock(self.folder / ".lock", blocking=False))
         except OSError as error:
-            raise UsageError(f"Cannot lock {self.folder}. Is another process training in it? {error}") from None
+            raise UsageError(f"Cannot lock {self.folder}. Is it a file, or is another process in it? {error}") from None
 
     @contextlib.contextmanager
     def training(self, **parts: Any) -> Iterator[Envs]:
         """Surrounds the loop. The agent and `parts` (anything with a state_dict) are saved, and restored on resume."""
-        args, envs, self.parts, status = self.args, Envs(self.envs, self.agent, self.note_step), parts, "failed"
+        self.parts, self.stepper = parts, getattr(self.envs, "stepper", Envs)(self.envs, self.agent, self.note_step)
         for name in parts if self.saved else ():
             parts[name].load_state_dict(self.saved.pop(name))
         if not self.saved:
             self.lock_folder()
             require(not {"checkpoint.pt", "best.pt", "config.json", "result.json"} & {*os.listdir(self.folder)},
                     f"{self.folder} holds a run. Choose another, or use --resume.")
-        for number in (signal.SIGINT, signal.SIGTERM):
-            with contextlib.suppress(ValueError):  # only the main thread can catch signals
+        for number in (2, 15, *(x for x in signal.Signals if "USR" in x.name and not signal.getsignal(x))):  # INT, TERM
+            with contextlib.suppress(ValueError):  # only the main thread can catch signals; Slurm warns with a USR
                 self.stack.callback(signal.signal, number, signal.signal(number, self.note_signal))
         self.save()
         versions = {"python": sys.version} | {x.__name__: str(x.__version__) for x in (torch, gym, np, tyro)}
-        about = {"script": SCRIPT, "file": Path(inspect.getfile(learn)).name, "versions": versions}
-        write_atomically(self.folder / "config.json", args.model_dump() | about)
+        about = {"script": SCRIPT, "file": Path(extra.__code__.co_filename).name, "versions": versions}
+        write_atomically(self.folder / "config.json", self.args.model_dump() | about)
         (self.folder / "result.json").unlink(missing_ok=True)
         self.events = self.stack.enter_context(SummaryWriter(self.folder, purge_step=self.steps + 1, max_queue=1000))
-        self.clock = self.shown_at = time.monotonic()
+        self.clock, self.shown_at, args, status = time.monotonic(), time.monotonic(), self.args, "failed"
         try:
-            yield envs
+            yield self.stepper
             self.save()
             status = self.status
         except (KeyboardInterrupt, SystemExit) as end:
@@ -744,8 +745,8 @@ class Run:
         if time.monotonic() >= self.signalled_at + patience:
             raise self.ending
 
-    def note_step(self, reward: np.ndarray, ended: np.ndarray, infos: Sequence[dict]) -> None:
-        self.steps, self.returns, self.lengths = self.steps + len(reward), self.returns + reward, self.lengths + 1
+    def note_step(self, reward: np.ndarray, ended: np.ndarray, infos: Sequence[dict], is_step: Any = 1) -> None:
+        self.steps, self.returns, self.lengths = self.steps + len(reward), self.returns + reward, self.lengths + is_step
         if len(ended):
             totals = {i: {"episodic_return": self.returns[i], "episodic_length": self.lengths[i]} for i in ended}
             self.write_scalars(means([(infos[i].get("episode_metrics") or {}) | totals[i] for i in ended]), "charts/")
@@ -799,6 +800,7 @@ class Run:
         as_numbers("agent's weight", [weight.sum().item() for weight in self.agent.state_dict().values()])
         head = {"format": 2, "script": SCRIPT, "args": self.args.model_dump(exclude={"run_dir", "resume", "init_from"}),
                 "spaces": [self.agent.observation_space, self.agent.action_space], "agent": self.agent.state_dict()}
+        load_agent(head := head | {"examples": self.stepper.first_obs[:16]})  # which adds what the agent does in them
         state = only or {name: part.state_dict() for name, part in self.parts.items()}
         write_atomically(self.folder / file, head | state | {name: getattr(self, name) for name in PROGRESS})
 
@@ -823,24 +825,23 @@ def main() -> None:
     getattr(sys.stdout, "reconfigure", dict)(errors="replace")  # a pipe on Windows has no γ
     as_json = tyro.constructors.PrimitiveConstructorSpec(  # which reads 1e6 too
         1, "VALUE", lambda x: int(*x) if x[0].replace("_", "").isdigit() else json.loads(*x), bool, lambda x: [str(x)])
-    registry = tyro.constructors.ConstructorRegistry()
-    registry.primitive_rule(lambda flag: as_json if flag.type is int or flag.type_origin is dict else None)
-    typed = {word[2:].partition("=")[0].replace("-", "_").removeprefix("no_") for word in sys.argv if word[:2] == "--"}
-    as_dict = type("Args", (Args,), {"__new__": lambda _, **flags: {x: flags[x] for x in typed & flags.keys()}})
+    rules = tyro.constructors.ConstructorRegistry()
+    rules.primitive_rule(lambda flag: as_json if flag.type is int or flag.type_origin is dict else None)
+    typed = {x.lstrip("-").partition("=")[0].replace("-", "_").removeprefix("no_") for x in sys.argv if x[:1] == "-"}
+    given: Any = type("Args", (Args,), {"__new__": lambda _, **flags: {x: flags[x] for x in typed & {*flags}}})
     try:
-        model: Any = Args if {"-h", "--help"} & set(sys.argv) else as_dict  # only Args has the comments
-        flags = tyro.cli(model, description=Hyperparameters.__doc__, registry=registry)
+        flags = tyro.cli(Args if {"h", "help"} & typed else given, description=Hyperparameters.__doc__, registry=rules)
         play(flags["play"], flags) if flags.get("play") else train(Args(**flags))
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
         if isinstance(error, ValidationError):
             error = UsageError("--{loc[0]} cannot be {input!r}: {msg}.".format(**error.errors()[0]).replace("_", "-"))
-        is_mistake = isinstance(error, gym.error.Error) or re.search(r"allocate [m\d]|state_dict|No module", str(error))
-        if not is_mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):
+        mistake = isinstance(error, gym.error.Error | ImportError) or {"allocate", "state_dict"} & {*f"{error}".split()}
+        if not mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):
             raise
         print("Error:", *str(error).split(), file=sys.stderr)
-        sys.exit(2 if is_mistake else 1)
+        sys.exit(2 if mistake else 1)
 
 
 if __name__ == "__main__":

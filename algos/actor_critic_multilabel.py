@@ -118,7 +118,7 @@ def softmax_log_prob_and_entropy(logits: Tensor, action: Tensor) -> tuple[Tensor
 
 def sample_softmax(logits: Tensor) -> Tensor:
     """The Gumbel-max trick: argmax(logits - log E) with E ~ Exp(1) is a draw from the softmax."""
-    return (logits - torch.empty_like(logits).exponential_().log()).argmax(dim=-1)
+    return (logits - torch.empty_like(logits).exponential_().clamp(min=1e-20).log()).argmax(dim=-1)  # MPS can draw 0
 
 
 def clip_gradient(parameters: Iterable[Tensor], max_norm: float) -> None:
@@ -157,8 +157,7 @@ class Hyperparameters(BaseModel):
     num_labels: NonNegativeInt = 0  # Instead of names: the labels are this many columns at the end.
 
 
-class UsageError(gym.error.Error, ValueError):
-    """A mistake that the user can mend. The command line prints it without a traceback."""
+class UsageError(gym.error.Error, ValueError): ...  # a mistake that the user can mend, shown without a traceback
 
 
 def require(condition: object, complaint: str, error: type[Exception] = UsageError) -> None:
@@ -411,10 +410,8 @@ def learn(run: "Run", args: Hyperparameters) -> None:
 # ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
 import contextlib
 import importlib.util
-import inspect
 import os
 import random
-import re
 import signal
 import sys
 import time
@@ -456,7 +453,7 @@ class Args(Hyperparameters, extra="forbid", allow_inf_nan=False):
 
 def extra(name: str, needed: bool = True) -> Any:
     """A module for what only some runs need. It is installed with PlainRL, and in a checkout it lies by this file."""
-    sys.path += {os.path.dirname(inspect.getfile(extra))} - set(sys.path)
+    sys.path += {os.path.dirname(extra.__code__.co_filename)} - set(sys.path)
     found = importlib.util.find_spec("plainrl_extras")
     require(found or not needed, f"This needs plainrl_extras.{name}. Install the plainrl package, which has it.")
     return found and importlib.import_module(f"plainrl_extras.{name}")
@@ -514,7 +511,7 @@ def plain(value: Any, array: Callable = torch.tensor) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item, array) for item in value]
     if isinstance(value, np.ndarray | np.generic):
-        return array(value) if isinstance(value, np.ndarray) else value.item()
+        return array(value.copy()) if isinstance(value, np.ndarray) else value.item()
     require(isinstance(value, int | float | str | Tensor | Path | np.dtype | None), f"Cannot save a {type(value)}.")
     return str(value) if isinstance(value, Path | np.dtype) else value
 
@@ -558,15 +555,19 @@ def saved_args(saved: dict[str, Any], given: dict[str, Any]) -> Args:
     """A checkpoint's settings, under the flags that the user gave. A file of data may have moved."""
     for name in {*Hyperparameters.model_fields, "seed"} & given.keys() - {"total_timesteps", "data", "test_data"}:
         require(not given.get("resume") or given[name] == saved.get(name), f"--{name} cannot change.".replace("_", "-"))
-    return Args(**saved | given)
+    return Args(**saved | dict.fromkeys(["run_dir", "resume", "init_from", "play"]) | given)
 
 
-def load_agent(path: str | Path) -> Agent:
+@seeded(0)
+def load_agent(path: str | Path | dict[str, Any]) -> Agent:
     """The agent of a run folder or of a .pt file, on the CPU and in eval() mode."""
-    saved = read_checkpoint(path)
-    agent = Agent(Args(**saved["args"]), *saved["spaces"])
+    saved = path if isinstance(path, dict) else read_checkpoint(path)
+    agent = Agent(Args(**saved["args"]), *saved["spaces"]).eval()
     agent.load_state_dict(saved["agent"])
-    return agent.eval()
+    conduct = [np.append(agent.value(obs), agent.act(obs)) for obs in saved.get("examples", ())]
+    require(np.allclose(conduct, saved.setdefault("conduct", conduct), 1e-3, 1e-3, equal_nan=True),
+            "This script does not act as the run did, so it has other networks. Use the copy that trained it.")
+    return agent
 
 
 class DataStamp:
@@ -588,24 +589,25 @@ class Run:
     def __init__(self, stack: contextlib.ExitStack, flags: dict[str, Any], env: Any, callback: Any) -> None:
         resume, name = flags.get("resume"), f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}"
         self.stack, self.callback, self.folder = stack, callback, Path(resume or flags.get("run_dir") or name)
-        if resume and self.folder.is_dir():
+        if resume and self.folder.exists():
             self.lock_folder()  # first: what another process could still change is not worth reading
         origin = read_checkpoint(source) if (source := resume or flags.get("init_from")) else {"args": {}}
         inherited = {name: x for name, x in origin["args"].items() if name in ("norm_obs", "norm_reward", "layer_norm")}
         self.args = args = saved_args(origin["args"], flags) if resume else Args(**inherited | flags)
         self.saved, self.status, self.signalled_at, self.next_log = origin if resume else {}, "finished", math.inf, 0
         self.steps, self.train_seconds, self.eval_step, self.recent_returns = 0, 0.0, 0, list[float]()
-        vars(self).update({name: origin[name] for name in PROGRESS if resume})
+        vars(self).update({x: origin[x] for x in PROGRESS} if resume and load_agent(origin) else {})  # it may refuse
         if not resume or any(getattr(args, key) != origin["args"].get(key) for key in ("eval_episodes", "eval_greedy")):
             self.eval_returns, self.metrics = list[float](), dict[str, float]()
         is_wide = max(args.hidden_sizes, default=0) >= 512 and torch.cuda.is_available()
         self.device = args.device if args.device != "auto" else "cuda" if is_wide else "cpu"
         self.compiled = extra("compiling").compiler(dict(args)) if dict(args).get("compile") else lambda update: update
-        guards = flags.keys() - {"total_timesteps", "seed", "run_dir"} and extra("guards", needed=False)
+        guards = {*flags} - {"total_timesteps", "seed", "run_dir"} and extra("guards", flags.get("eval_envs", 1) > 1)
         self.guarded = guards.guard(dict(args)) if guards else lambda make: make  # they refuse sooner and more clearly
         stack.enter_context(seeded(args.seed + self.steps, args.num_threads))
         self.open_task(args, env, origin)
-        self.agent.load_state_dict(origin.get("agent", self.agent.state_dict()))
+        new = self.agent.to(self.device, torch.float if self.device == "mps" else None).state_dict()
+        self.agent.load_state_dict(origin.get("agent", new) | {x: new[x] for x in new if "scaler" in x and not resume})
 
     def open_task(self, args: Args, env: Callable | None, origin: dict[str, Any]) -> None:
         require(not args.predict, "--predict goes with --play, not with training.")
@@ -615,7 +617,6 @@ class Run:
         self.agent = Agent(args, features, spaces.MultiBinary(training.labels.shape[1]))
         self.agent.adapt_to(training)
         self.agent.columns = torch.tensor(list(json.dumps(columns).encode()), dtype=torch.uint8)
-        self.agent.to(self.device)
         if "agent" in origin:
             require_same_columns(columns, json.loads(bytes(origin["agent"]["columns"].tolist())))
 
@@ -623,7 +624,7 @@ class Run:
         try:
             self.stack.enter_context(filelock.FileLock(self.folder / ".lock", blocking=False))
         except OSError as error:
-            raise UsageError(f"Cannot lock {self.folder}. Is another process training in it? {error}") from None
+            raise UsageError(f"Cannot lock {self.folder}. Is it a file, or is another process in it? {error}") from None
 
     @contextlib.contextmanager
     def training(self, **parts: Any) -> Iterator[None]:
@@ -635,12 +636,12 @@ class Run:
             self.lock_folder()
             require(not {"checkpoint.pt", "best.pt", "config.json", "result.json"} & {*os.listdir(self.folder)},
                     f"{self.folder} holds a run. Choose another, or use --resume.")
-        for number in (signal.SIGINT, signal.SIGTERM):
-            with contextlib.suppress(ValueError):  # only the main thread can catch signals
+        for number in (2, 15, *(x for x in signal.Signals if "USR" in x.name and not signal.getsignal(x))):  # INT, TERM
+            with contextlib.suppress(ValueError):  # only the main thread can catch signals; Slurm warns with a USR
                 self.stack.callback(signal.signal, number, signal.signal(number, self.note_signal))
         self.save()
         versions = {"python": sys.version} | {x.__name__: str(x.__version__) for x in (torch, gym, np, tyro)}
-        about = {"script": SCRIPT, "file": Path(inspect.getfile(learn)).name, "versions": versions}
+        about = {"script": SCRIPT, "file": Path(extra.__code__.co_filename).name, "versions": versions}
         write_atomically(self.folder / "config.json", args.model_dump() | about)
         (self.folder / "result.json").unlink(missing_ok=True)
         self.events = self.stack.enter_context(SummaryWriter(self.folder, purge_step=self.steps + 1, max_queue=1000))
@@ -718,6 +719,7 @@ class Run:
         as_numbers("agent's weight", [weight.sum().item() for weight in self.agent.state_dict().values()])
         head = {"format": 2, "script": SCRIPT, "args": self.args.model_dump(exclude={"run_dir", "resume", "init_from"}),
                 "spaces": [self.agent.observation_space, self.agent.action_space], "agent": self.agent.state_dict()}
+        load_agent(head := head | {"examples": [self.agent.observation_space.sample() for _ in range(4)]})
         state = only or {name: part.state_dict() for name, part in self.parts.items()}
         write_atomically(self.folder / file, head | state | {name: getattr(self, name) for name in PROGRESS})
 
@@ -754,24 +756,23 @@ def main() -> None:
     getattr(sys.stdout, "reconfigure", dict)(errors="replace")  # a pipe on Windows has no γ
     as_json = tyro.constructors.PrimitiveConstructorSpec(  # which reads 1e6 too
         1, "VALUE", lambda x: int(*x) if x[0].replace("_", "").isdigit() else json.loads(*x), bool, lambda x: [str(x)])
-    registry = tyro.constructors.ConstructorRegistry()
-    registry.primitive_rule(lambda flag: as_json if flag.type is int or flag.type_origin is dict else None)
-    typed = {word[2:].partition("=")[0].replace("-", "_").removeprefix("no_") for word in sys.argv if word[:2] == "--"}
-    as_dict = type("Args", (Args,), {"__new__": lambda _, **flags: {x: flags[x] for x in typed & flags.keys()}})
+    rules = tyro.constructors.ConstructorRegistry()
+    rules.primitive_rule(lambda flag: as_json if flag.type is int or flag.type_origin is dict else None)
+    typed = {x.lstrip("-").partition("=")[0].replace("-", "_").removeprefix("no_") for x in sys.argv if x[:1] == "-"}
+    given: Any = type("Args", (Args,), {"__new__": lambda _, **flags: {x: flags[x] for x in typed & {*flags}}})
     try:
-        model: Any = Args if {"-h", "--help"} & set(sys.argv) else as_dict  # only Args has the comments
-        flags = tyro.cli(model, description=Hyperparameters.__doc__, registry=registry)
+        flags = tyro.cli(Args if {"h", "help"} & typed else given, description=Hyperparameters.__doc__, registry=rules)
         play(flags["play"], flags) if flags.get("play") else train(Args(**flags))
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
         if isinstance(error, ValidationError):
             error = UsageError("--{loc[0]} cannot be {input!r}: {msg}.".format(**error.errors()[0]).replace("_", "-"))
-        is_mistake = isinstance(error, gym.error.Error) or re.search(r"allocate [m\d]|state_dict|No module", str(error))
-        if not is_mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):
+        mistake = isinstance(error, gym.error.Error | ImportError) or {"allocate", "state_dict"} & {*f"{error}".split()}
+        if not mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):
             raise
         print("Error:", *str(error).split(), file=sys.stderr)
-        sys.exit(2 if is_mistake else 1)
+        sys.exit(2 if mistake else 1)
 
 
 if __name__ == "__main__":

@@ -101,8 +101,7 @@ class Hyperparameters(BaseModel):
         vars(self).update({name: value for name, value in others.items() if name not in self.model_fields_set})
 
 
-class UsageError(gym.error.Error, ValueError):
-    """A mistake that the user can mend. The command line prints it without a traceback."""
+class UsageError(gym.error.Error, ValueError): ...  # a mistake that the user can mend, shown without a traceback
 
 
 def require(condition: object, complaint: str, error: type[Exception] = UsageError) -> None:
@@ -199,7 +198,7 @@ def generate(model: Any, prompt: Tensor, prompt_mask: Tensor, max_new_tokens: in
     while len(log_probs) < max_new_tokens and goes_on.any():
         logits, cache = model(tokens if cache is None else tokens[:, -1:], real, cache, 1)
         log_prob = logits[:, 0].log_softmax(dim=-1)
-        gumbel = 0 if greedy else -torch.empty_like(log_prob).exponential_().log()  # makes the argmax a sample
+        gumbel = 0 if greedy else -torch.empty_like(log_prob).exponential_().clamp(min=1e-20).log()  # for a sample
         token = (log_prob + gumbel).argmax(dim=-1, keepdim=True)
         log_probs.append(log_prob.gather(-1, token) * goes_on)
         tokens, real = torch.cat([tokens, token], dim=1), torch.cat([real, goes_on], dim=1)
@@ -411,7 +410,6 @@ import inspect
 import json
 import math
 import os
-import re
 import runpy
 import shlex
 import signal
@@ -459,7 +457,7 @@ class Args(Hyperparameters, extra="forbid", allow_inf_nan=False):
 
 def extra(name: str, needed: bool = True) -> Any:
     """A module for what only some runs need. It is installed with PlainRL, and in a checkout it lies by this file."""
-    sys.path += {os.path.dirname(inspect.getfile(extra))} - set(sys.path)
+    sys.path += {os.path.dirname(extra.__code__.co_filename)} - set(sys.path)
     found = importlib.util.find_spec("plainrl_extras")
     require(found or not needed, f"This needs plainrl_extras.{name}. Install the plainrl package, which has it.")
     return found and importlib.import_module(f"plainrl_extras.{name}")
@@ -558,7 +556,7 @@ def plain(value: Any, array: Callable = torch.tensor) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item, array) for item in value]
     if isinstance(value, np.ndarray | np.generic):
-        return array(value) if isinstance(value, np.ndarray) else value.item()
+        return array(value.copy()) if isinstance(value, np.ndarray) else value.item()
     require(isinstance(value, int | float | str | Tensor | Path | None), f"A run cannot hold a {type(value).__name__}.")
     return str(value) if isinstance(value, Path) else value
 
@@ -596,7 +594,7 @@ def flags_with_code(args: Args) -> dict[str, str]:
 
 def saved_args(saved: dict[str, Any], given: dict[str, Any]) -> Args:
     """A checkpoint's settings, under the flags that the user gave. A checkpoint never chooses code to run."""
-    args = Args(**saved | given)
+    args = Args(**saved | dict.fromkeys(["run_dir", "resume", "init_from", "play"]) | given)
     for name, words in flags_with_code(args).items():
         require(name in given, f"This run calls code of its own. If you trust it, give {words} again.")
     for name in {*Hyperparameters.model_fields, "seed"} & given.keys() - {"total_timesteps", "data"}:
@@ -618,7 +616,7 @@ class Run:
     def __init__(self, stack: contextlib.ExitStack, flags: dict[str, Any], callback: Any) -> None:
         resume, name = flags.get("resume"), f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}"
         self.stack, self.callback, self.folder = stack, callback, Path(resume or flags.get("run_dir") or name)
-        if resume and self.folder.is_dir():
+        if resume and self.folder.exists():
             self.lock_folder()  # first: what another process could still change is not worth reading
         if not resume:
             self.require_no_run()  # already, as opening or pretraining a model is slow
@@ -641,7 +639,7 @@ class Run:
         try:
             self.stack.enter_context(filelock.FileLock(self.folder / ".lock", blocking=False))
         except OSError as error:
-            raise UsageError(f"Cannot lock {self.folder}. Is another process training in it? {error}") from None
+            raise UsageError(f"Cannot lock {self.folder}. Is it a file, or is another process in it? {error}") from None
 
     def require_no_run(self) -> None:
         names = "checkpoint.pt", "best.pt", "config.json", "result.json"
@@ -657,12 +655,12 @@ class Run:
         if not self.saved:
             self.lock_folder()
             self.require_no_run()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            with contextlib.suppress(ValueError):  # only the main thread can catch signals
+        for number in (2, 15, *(x for x in signal.Signals if "USR" in x.name and not signal.getsignal(x))):  # INT, TERM
+            with contextlib.suppress(ValueError):  # only the main thread can catch signals; Slurm warns with a USR
                 self.stack.callback(signal.signal, number, signal.signal(number, self.note_signal))
         self.save()
         versions = {"python": sys.version} | {x.__name__: str(x.__version__) for x in (torch, gym, np, tyro)}
-        about = {"script": SCRIPT, "file": Path(inspect.getfile(learn)).name, "versions": versions}
+        about = {"script": SCRIPT, "file": Path(extra.__code__.co_filename).name, "versions": versions}
         write_atomically(self.folder / "config.json", args.model_dump() | about)
         (self.folder / "result.json").unlink(missing_ok=True)
         self.events = self.stack.enter_context(SummaryWriter(self.folder, purge_step=self.steps + 1, max_queue=1000))
@@ -783,24 +781,23 @@ def main() -> None:
     getattr(sys.stdout, "reconfigure", dict)(errors="replace")  # a pipe on Windows has no γ
     as_json = tyro.constructors.PrimitiveConstructorSpec(  # which reads 1e6 too
         1, "VALUE", lambda x: int(*x) if x[0].replace("_", "").isdigit() else json.loads(*x), bool, lambda x: [str(x)])
-    registry = tyro.constructors.ConstructorRegistry()
-    registry.primitive_rule(lambda flag: as_json if flag.type is int or flag.type_origin is dict else None)
-    typed = {word[2:].partition("=")[0].replace("-", "_").removeprefix("no_") for word in sys.argv if word[:2] == "--"}
-    as_dict = type("Args", (Args,), {"__new__": lambda _, **flags: {x: flags[x] for x in typed & flags.keys()}})
+    rules = tyro.constructors.ConstructorRegistry()
+    rules.primitive_rule(lambda flag: as_json if flag.type is int or flag.type_origin is dict else None)
+    typed = {x.lstrip("-").partition("=")[0].replace("-", "_").removeprefix("no_") for x in sys.argv if x[:1] == "-"}
+    given: Any = type("Args", (Args,), {"__new__": lambda _, **flags: {x: flags[x] for x in typed & {*flags}}})
     try:
-        model: Any = Args if {"-h", "--help"} & set(sys.argv) else as_dict  # only Args has the comments
-        flags = tyro.cli(model, description=Hyperparameters.__doc__, registry=registry)
+        flags = tyro.cli(Args if {"h", "help"} & typed else given, description=Hyperparameters.__doc__, registry=rules)
         play(flags["play"], flags) if flags.get("play") else train(Args(**flags))
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
         if isinstance(error, ValidationError):
             error = UsageError("--{loc[0]} cannot be {input!r}: {msg}.".format(**error.errors()[0]).replace("_", "-"))
-        is_mistake = isinstance(error, gym.error.Error) or re.search(r"allocate [m\d]|state_dict|No module", str(error))
-        if not is_mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):
+        mistake = isinstance(error, gym.error.Error | ImportError) or {"allocate", "state_dict"} & {*f"{error}".split()}
+        if not mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):
             raise
         print("Error:", *str(error).split(), file=sys.stderr)
-        sys.exit(2 if is_mistake else 1)
+        sys.exit(2 if mistake else 1)
 
 
 if __name__ == "__main__":

@@ -12,33 +12,35 @@ OWN_PROBLEM = f"{DATA} ppo_snake a3c_mario"
 # A group's scripts, and the definitions of which it has a version of its own. The first group that fits counts.
 GROUPS: dict[str, tuple[str, str]] = {
     # They write their policies with torch.distributions. The others write out the formulas.
-    "first lessons": ("vpg a2c a2c_icm", "CategoricalPolicy GaussianPolicy"),
+    "distributions": ("vpg a2c a2c_icm gail airl", "CategoricalPolicy GaussianPolicy"),
     "text": ("dpo grpo", "Args.device Args.eval_envs Args.eval_episodes Args.eval_every Args.model_post_init "
              "Args.render Run.__init__ Run.evaluate Run.save Run.training load_agent plain play read_checkpoint "
              "saved_args train"),
     "rewarded text": ("grpo", "Task evaluate"),
     "preferred text": ("dpo", "Task evaluate"),
-    "games": ("alphazero", "Args.env_kwargs Args.eval_episodes Args.render Run.evaluate Run.open_task env_maker "
-              "evaluate play"),
-    "teams": ("maddpg mappo", "Envs env_maker make_env open_envs saved_args"),
+    "games": ("alphazero", "Args.env_kwargs Args.eval_episodes Args.render Run.evaluate Run.open_task Run.save "
+              "env_maker evaluate load_agent play saved_args"),
+    "teams": ("maddpg mappo", "Envs env_maker load_agent make_env open_envs saved_args"),
     "ranks": ("ppo_distributed", "Run.open_task Run.training preprocessed train"),
     "workers": (WORKERS, "Args.device Run.open_task"),
     "workers in a Box": ("a3c_continuous", "work"),
     "Mario": ("a3c_mario", "env_maker saved_args"),
     "goals": ("td3_her", "preprocessed"),
     "preprocessed": (f"{ATARI} ppo_distributed td3_her", "env_maker"),
-    "cloning": ("bc", "NEEDED_ARRAYS"),
+    "cloning": ("bc", "NEEDED_ARRAYS Run.save load_agent"),
     "logs": ("iql td3_bc", "NEEDED_ARRAYS built_in_steps"),
     "offline": (OFFLINE, "Run.open_task"),
     "stepped elsewhere": (f"{WORKERS} {OFFLINE} alphazero", "Run.training"),
     "Snake": ("ppo_snake", "Run.open_task Run.training env_maker play"),
     "labels": ("actor_critic_multilabel", "Args.eval_episodes Args.eval_greedy Args.stop_return Run.evaluate "
-               "Run.open_task evaluate play read_task"),
+               "Run.open_task evaluate play read_task saved_args"),
     "graphs": ("ppo_graph_explainer", "Run.open_task env_maker read_task"),
     "portfolios": (PORTFOLIOS, "Run.open_task env_maker"),
     "pictures": (f"{PORTFOLIOS} ppo_graph_explainer", "play train"),
     "data": (DATA, "Run.training"),
     "own problem": (OWN_PROBLEM, "saved_args train"),
+    "memory": ("a3c_atari a3c_mario ddpg ppo_lstm", "load_agent"),
+    "no stepper": (f"{WORKERS} {OFFLINE} {OWN_PROBLEM} ppo_distributed", "Run.save"),
     "own environment": (f"{DATA} ppo_snake", "open_envs"),
 }
 

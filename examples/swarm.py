@@ -2,7 +2,7 @@
 
     python algos/ppo_continuous.py --env-id examples/swarm.py:Swarm --eval-episodes 0 --stop-return 80 \
         --run-dir runs/swarm
-    python algos/ppo_continuous.py --play runs/swarm
+    python algos/ppo_continuous.py --play runs/swarm --env-id examples/swarm.py:Swarm
 """
 
 from typing import Any

@@ -13,6 +13,7 @@ from gymnasium import spaces
 
 from .errors import UsageError, require
 from .memory import require_memory
+from .vectors import single_spaces
 
 Flags = dict[str, Any]
 
@@ -73,7 +74,7 @@ def check_environment(env: Any, flags: Flags) -> None:
     is_vector = isinstance(env, gym.vector.VectorEnv)
     require(not (is_vector and flags.get("restart_probability")),
             "--restart-probability cannot restart a part of a vector environment.")
-    space = env.single_observation_space if is_vector else env.observation_space
+    space = single_spaces(env)[0] if is_vector else env.observation_space
     require(fits_a_network(space), f"The observations {space} do not fit a network. Wrap the environment so that it "
             "gives Box, Discrete, MultiDiscrete or MultiBinary ones, or a Dict or a Tuple of those.")
     require_room(flags | ({"num_envs": env.num_envs} if is_vector else {}), int(spaces.flatdim(space)))
@@ -91,6 +92,8 @@ def open_first(make: Callable, flags: Flags) -> Any:
     try:
         env = make()
     except Exception as error:
+        if "env_id" not in flags:  # the script's own, which says what it lacks
+            raise
         file = name.rpartition(":")[0]
         if file.endswith(".py") and repr(file) in str(error):  # it was taken for a module
             raise UsageError(f"Cannot make --env-id {name}: there is no such file, class or function.") from error

@@ -33,6 +33,14 @@ def drawn(env: gym.Env, render_mode: str) -> gym.Env:
     return gym.wrappers.HumanRendering(Drawn(env)) if render_mode == "human" else Drawn(env)
 
 
+def played(agent: Any, env: gym.Env) -> gym.Env:
+    """The environment after a greedy episode."""
+    (obs, _), ends = env.reset(seed=0), [False]
+    while not any(ends):
+        obs, _, *ends, _ = env.step(agent.act(obs))
+    return env
+
+
 def new_figure(width: float, height: float) -> Any:
     try:
         from matplotlib.figure import Figure

@@ -25,6 +25,7 @@ def play_episodes(agent: Any, envs: list[Any], seeds: Sequence[int], greedy: boo
         return [episode for first in range(0, len(seeds), len(envs))
                 for episode in play_round(agent, envs, seeds[first:first + len(envs)], greedy, on_step)]
     except Endless:
+        print("There is no score, as an episode ran 100,000 steps. Put max_episode_steps in --env-kwargs.")
         return []
 
 
@@ -80,14 +81,14 @@ def play_in_slots(agent: Any, slots: Slots, seeds: Sequence[int], greedy: bool, 
     if hasattr(agent, "reset") and len(seeds) > count:
         return [episode for first in range(0, len(seeds), count)
                 for episode in play_in_slots(agent, slots, seeds[first:first + count], greedy, on_step)]
-    policy, seen = start_policy(agent, greedy), [slot.reset(seed=seeds[0]) for slot in slots]
-    owed, episodes = [len(seeds[i::count]) for i in range(count)], [Episode(slot) for slot in slots]
-    while any(owed):
-        results = [slot.step(action) for slot, action in zip(slots, policy(seen), strict=True)]
-        for i, (obs, reward, terminated, truncated, info) in enumerate(results):
-            seen[i] = slots[i].reset() if terminated or truncated else (obs, info)
-            if owed[i]:
-                episodes[i].add(reward, terminated, truncated, info)
+    slots.restart(seeds[0])
+    policy, episodes = start_policy(agent, greedy), [Episode(slot) for slot in slots]
+    owed = np.array([len(seeds[i::count]) for i in range(count)])
+    while owed.any():
+        infos = [{} if waits else slots.infos[i] for i, waits in enumerate(slots.is_waiting)]  # its mask may be empty
+        outcome = slots.step(policy(list(zip(slots.obs, infos, strict=True))))
+        for i in np.flatnonzero(outcome.is_step & (owed > 0)):
+            episodes[i].add(outcome.reward[i], outcome.terminated[i], outcome.truncated[i], outcome.infos[i])
             if episodes[i].figures:
                 figures.append(episodes[i].figures)
                 owed[i], episodes[i] = owed[i] - 1, Episode(slots[i])

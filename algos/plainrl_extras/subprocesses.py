@@ -89,7 +89,7 @@ def follow_parent() -> None:
         time.sleep(PATIENCE)
         os._exit(1)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, *(x for x in signal.Signals if "USR" in x.name)):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=end_with_parent, daemon=True).start()
 

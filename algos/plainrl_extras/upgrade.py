@@ -19,6 +19,7 @@ ABSENT_FLAGS: dict[str, dict[str, Any]] = {
     "ddpg": {"norm_reward": False},
     "actor_critic_multilabel": {"ignore_row_numbers": False},
 }
+CLIPPING = ("a3c_atari", "a3c_mario", "dqn_atari", "ppo_atari")  # their normaliser is that of format 1
 # They say where one command wrote or what it showed, which is not a checkpoint's to choose.
 UNSAVED_FLAGS = ("run_dir", "resume", "init_from", "play", "render", "video", "predict")
 
@@ -38,6 +39,7 @@ def upgrade(checkpoint: dict[str, Any]) -> dict[str, Any]:
         new["args"]["stop_return"] = None if new["args"]["stop_return"] > 0 else -1e300
     for name in {"agent", "target"} & new.keys():
         new[name] = blank_statistics(script, new["spaces"][0], absent) | new[name]
+        new[name] = new[name] if script in CLIPPING else with_clipped_tails(new[name])
     for name in {"agent", "target", "target_critics"} & new.keys() if script not in ("sac_discrete", "crossq") else ():
         new[name] = {renamed(key, name): weight for key, weight in new[name].items()}
     new["agent"] = {key.replace("actor.mean_and_log_std.", "actor."): x for key, x in new["agent"].items()}
@@ -47,6 +49,16 @@ def upgrade(checkpoint: dict[str, Any]) -> dict[str, Any]:
         columns = [x / 255 if x.dtype == torch.uint8 else x for x in new["buffer"]["columns"]]
         new["buffer"] = new["buffer"] | {"columns": columns}
     return new | {"spaces": [upgraded_space(*space) for space in new["spaces"]]}
+
+
+def with_clipped_tails(state: dict[str, Any]) -> dict[str, Any]:
+    """A normaliser of format 1 clipped at ±10, and added 1e-8 to each variance. Networks that learned so keep it."""
+    state = dict(state)
+    for module in [key.removesuffix("count") for key in state if re.search(r"(normalizer|moments)[.\d]*\.count$", key)]:
+        has_seen = bool(state[module + "count"])
+        state[module + "tail"] = torch.tensor(float(not has_seen))
+        state[module + "var"] = (state[module + "var"] + 1e-8 * ("normalizer" in module)) * has_seen
+    return state
 
 
 def renamed(key: str, part: str) -> str:

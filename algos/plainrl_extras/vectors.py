@@ -1,82 +1,54 @@
-"""A vector environment as a list of ordinary ones."""
+"""A batched simulator, with any of Gymnasium's autoreset modes, in arrays or in tensors, behind one interface."""
 
 import copy
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode
-from gymnasium.vector.utils import batch_space, iterate
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from .errors import require
+from .vector_steps import VectorEnvs
 
 
-class Slots(list):
-    """The slots of a vector environment with same-step autoreset. Give each its action, in order, and then read."""
-
-    def __init__(self, vector: Any) -> None:
-        mode = AutoresetMode(vector.metadata.get("autoreset_mode", "NextStep"))
-        require(mode == AutoresetMode.SAME_STEP, f"The vector environment has {mode.name} autoreset, and needs "
-                "same-step: autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP, in its metadata too.")
-        if isinstance(vector.unwrapped, gym.vector.SyncVectorEnv):
-            inner = vector.unwrapped.envs
-            require(len({id(env.unwrapped) for env in inner}) == len(inner), "The vector holds the same object twice.")
-            inner[:] = map(CopiedObservations, inner)
-        self.vector, self.batch_space = vector, batch_space(vector.single_observation_space, vector.num_envs)
-        self.actions, self.results, self.ended = list[Any](), list[list](), np.ones(vector.num_envs, bool)
-        super().__init__(Slot(self, i) for i in range(vector.num_envs))
-
-    def restart(self, seed: int) -> None:
-        self.vector.single_observation_space.seed(seed)
-        self.show(*self.vector.reset(seed=seed % 2**30))
-        self.ended = np.ones(len(self), bool)
-
-    def advance(self) -> None:
-        """Steps all the slots at once, and fills in the results that they have handed out."""
-        obs, *outcome, info = self.vector.step(np.array(self.actions, self.vector.single_action_space.dtype))
-        reward, terminated, truncated = (np.reshape(column, len(self)) for column in outcome)
-        self.show(obs, info)
-        self.ended = np.logical_or(terminated, truncated)
-        last_obs, last_infos = self.obs.copy(), self.infos.copy()
-        for i in np.flatnonzero(self.ended).tolist():
-            require(has(info, "final_obs", i), 'An episode of the vector environment ended without info["final_obs"].')
-            last_obs[i], last_infos[i] = own(info["final_obs"], i), own(info.get("final_info", info), i)
-        rows = zip(last_obs, reward.tolist(), terminated.tolist(), truncated.tolist(), last_infos, strict=True)
-        for result, row in zip(self.results, rows, strict=True):
-            result += row
-        self.actions, self.results = [], []
-
-    def show(self, obs: Any, info: dict[str, Any]) -> None:
-        current = {key: column for key, column in info.items() if not key.endswith(("final_obs", "final_info"))}
-        self.obs = list(iterate(self.batch_space, obs))
-        self.infos = [own(current, i) for i in range(len(self))] if current else [{}] * len(self)
+def mapped(function: Callable, value: Any) -> Any:
+    """The function of each leaf of nested dicts and tuples."""
+    if hasattr(value, "items"):
+        return {key: mapped(function, part) for key, part in value.items()}
+    return tuple(mapped(function, part) for part in value) if isinstance(value, tuple) else function(value)
 
 
-class Slot:
-    def __init__(self, slots: Slots, index: int) -> None:
-        self.slots, self.index = slots, index
-        self.observation_space = slots.vector.single_observation_space
-        self.action_space = slots.vector.single_action_space
+def copied(value: Any) -> Any:
+    """With arrays for tensors. A simulator may write every step into the same memory."""
+    return mapped(lambda x: x.numpy(force=True).copy() if torch.is_tensor(x) else copy.copy(x), value)
 
-    def reset(self, *, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
-        """The first slot's seed restarts them all. Otherwise the episode has begun already."""
-        if seed is not None and self.index == 0:
-            self.slots.restart(seed)
-        require(self.slots.ended[self.index], "A part of a vector environment cannot restart in mid-episode.")
-        return self.slots.obs[self.index], self.slots.infos[self.index]
 
-    def step(self, action: Any) -> list[Any]:
-        """The result stays empty until the last slot has its action."""
-        slots, result = self.slots, list[Any]()
-        slots.actions.append(action)
-        slots.results.append(result)
-        if len(slots.actions) == len(slots):
-            slots.advance()
-        return result
+def single_spaces(vector: Any) -> list[Any]:
+    """EnvPool's own spaces are those of one slot."""
+    return [getattr(vector, f"single_{name}" if hasattr(vector, f"single_{name}") else name)
+            for name in ("observation_space", "action_space")]
 
-    def __str__(self) -> str:
-        vector = self.slots.vector.unwrapped
-        return f"<Slot{vector.envs[self.index] if isinstance(vector, gym.vector.SyncVectorEnv) else vector}>"
+
+def rows_of(space: Any, batch: Any) -> Any:
+    """A batch as a sequence of observations. One that is a single array stays that."""
+    if isinstance(space, spaces.Dict):
+        columns = [rows_of(part, batch[key]) for key, part in space.items()]
+        return [dict(zip(space, row, strict=True)) for row in zip(*columns, strict=True)]
+    if isinstance(space, spaces.Tuple):
+        return list(zip(*map(rows_of, space, batch), strict=True))
+    return np.asarray(batch)
+
+
+def batch_of(space: Any, rows: Sequence[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: batch_of(part, [row[key] for row in rows]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(batch_of(part, [row[i] for row in rows]) for i, part in enumerate(space))
+    return np.array(rows, space.dtype)
 
 
 def has(info: dict[str, Any], key: str, i: int) -> bool:
@@ -85,23 +57,149 @@ def has(info: dict[str, Any], key: str, i: int) -> bool:
 
 
 def own(column: Any, i: int) -> Any:
-    """A copy of one slot's part of a vector's info. What has no row for each slot belongs to all."""
+    """One slot's part of a vector's info. What has no row for each slot belongs to all."""
     if isinstance(column, dict):
         return {key: own(part, i) for key, part in column.items()
                 if has(column, key, i) and not (str(key).startswith("_") and key[1:] in column)}
-    has_rows = isinstance(column, list | tuple) or getattr(column, "ndim", 0) > 0
-    return copy.copy(column[i]) if has_rows and i < len(column) else column
+    if isinstance(column, tuple):
+        return tuple(own(part, i) for part in column)
+    has_rows = isinstance(column, list) or getattr(column, "ndim", 0) > 0
+    return column[i] if has_rows and i < len(column) else column
+
+
+class Infos(Sequence):
+    """Each slot's info, which is taken out of the batch only when it is read. `chosen` replaces those of some slots."""
+
+    def __init__(self, batch: dict[str, Any], count: int) -> None:
+        self.batch = {key: x for key, x in batch.items() if not str(key).endswith(("final_obs", "final_info"))}
+        self.count_of_slots, self.chosen = count, dict[int, dict[str, Any]]()
+
+    def __len__(self) -> int:
+        return self.count_of_slots
+
+    def __getitem__(self, i: Any) -> Any:
+        i = range(len(self))[i]
+        return self.chosen[i] if i in self.chosen else own(self.batch, i)
+
+
+class Outcome(NamedTuple):
+    next_obs: Any  # where an episode ends, its last observation
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    infos: Infos  # the step's own
+    is_step: np.ndarray  # false where the call only reset the slot
+
+
+class Slots(list):
+    """A vector environment. `obs` and `infos` are what its slots show now.
+
+    With next-step autoreset, a slot whose episode has ended `is_waiting`: the next call ignores its action.
+    """
+
+    def __init__(self, vector: Any) -> None:
+        self.vector, inner = vector, vector.unwrapped
+        declared = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self.mode = AutoresetMode(getattr(inner, "autoreset_mode", declared))  # instances share their class's metadata
+        self.observation_space, self.action_space = single_spaces(vector)
+        if isinstance(inner, SyncVectorEnv):
+            require(len({id(env.unwrapped) for env in inner.envs}) == len(inner.envs),
+                    "The vector holds the same object twice.")
+            inner.envs[:] = map(CopiedObservations, inner.envs)
+        elif isinstance(inner, AsyncVectorEnv) and self.mode == AutoresetMode.SAME_STEP:
+            reopen_with_copies(inner)
+        super().__init__(Slot(self) for _ in range(vector.num_envs))
+
+    @staticmethod
+    def stepper(slots: "Slots", agent: Any, on_step: Callable) -> VectorEnvs:
+        """In the place of a script's `Envs`."""
+        return VectorEnvs(slots, agent, on_step)
+
+    def restart(self, seed: int) -> None:
+        self.observation_space.seed(seed)
+        obs, info = self.vector.reset(seed=seed % 2**30)
+        devices = list[torch.device]()
+        mapped(lambda x: torch.is_tensor(x) and devices.append(x.device), obs)
+        self.device = devices[0] if devices else None  # a simulator that gives tensors takes them too
+        self.obs, self.infos = rows_of(self.observation_space, copied(obs)), Infos(copied(info), len(self))
+        self.is_waiting = np.zeros(len(self), bool)
+
+    def given(self, batch: Any) -> Any:
+        return mapped(lambda x: torch.as_tensor(x, device=self.device), batch) if self.device else batch
+
+    def step(self, actions: Sequence[Any]) -> Outcome:
+        obs, *numbers, info = copied(tuple(self.vector.step(self.given(batch_of(self.action_space, actions)))))
+        require(all(np.size(x) == len(self) and np.asarray(x).dtype.kind in "biuf" for x in numbers),
+                "The reward, terminated and truncated must each hold one number for each slot.")
+        is_step, obs = ~self.is_waiting, rows_of(self.observation_space, obs)
+        reward, terminated, truncated = (np.where(is_step, np.ravel(x), 0).astype(float) for x in numbers)
+        if not np.isfinite(reward).all():
+            raise FloatingPointError("The reward is not finite.")
+        outcome = Outcome(obs, reward, terminated, truncated, Infos(info, len(self)), is_step)
+        self.obs, self.infos, ended = copy.copy(obs), Infos(info, len(self)), terminated + truncated > 0
+        if self.mode == AutoresetMode.NEXT_STEP:
+            self.is_waiting = ended
+        elif self.mode == AutoresetMode.SAME_STEP:
+            for i in np.flatnonzero(ended).tolist():
+                require(has(info, "final_obs", i), 'An episode of the vector environment has no info["final_obs"].')
+                obs[i] = copied(own(info["final_obs"], i))
+                outcome.infos.chosen[i] = own(info["final_info"], i) if "final_info" in info else outcome.infos[i]
+        elif ended.any():
+            first_obs, first_info = copied(tuple(self.vector.reset(options={"reset_mask": self.given(ended)})))
+            first_obs = rows_of(self.observation_space, first_obs)
+            for i in np.flatnonzero(ended).tolist():
+                self.obs[i], self.infos.chosen[i] = first_obs[i], own(first_info, i)
+        return outcome
+
+
+class Slot:
+    """What a script asks of a single environment. Only the slot of a vector of one can be played by itself."""
+
+    def __init__(self, slots: Slots) -> None:
+        self.slots, self.observation_space, self.action_space = slots, slots.observation_space, slots.action_space
+
+    def reset(self, *, seed: int) -> tuple[Any, dict[str, Any]]:
+        self.slots.restart(seed)
+        return self.slots.obs[0], self.slots.infos[0]
+
+    def step(self, action: Any) -> list[Any]:
+        return [column[0] for column in self.slots.step([action])[:5]]
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        inner = self.slots.vector.unwrapped
+        return hasattr(inner, name) or (hasattr(inner, "call") and inner.call("has_wrapper_attr", name)[0])
+
+    def get_wrapper_attr(self, name: str) -> Callable:
+        """A method of the simulator, or of the first environment in it."""
+        inner = self.slots.vector.unwrapped
+        if isinstance(inner, SyncVectorEnv):
+            return inner.envs[0].get_wrapper_attr(name)
+        return getattr(inner, name, lambda *arguments: inner.call(name, *arguments)[0])
+
+    def __str__(self) -> str:
+        inner = self.slots.vector.unwrapped
+        return f"<Slot{inner.envs[0] if isinstance(inner, SyncVectorEnv) else type(inner).__name__}>"
 
 
 class CopiedObservations(gym.Wrapper):
-    """For the inside of a SyncVectorEnv, whose reset would overwrite a last observation in a reused array."""
+    """For the inside of Gymnasium's vectors, whose reset would overwrite a last observation in a reused array."""
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> Any:
         if seed is not None:  # an environment may sample its spaces
-            gym.spaces.Tuple([self.unwrapped.observation_space, self.unwrapped.action_space]).seed(seed)
+            spaces.Tuple([self.unwrapped.observation_space, self.unwrapped.action_space]).seed(seed)
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
         obs, reward, terminated, truncated, info = self.env.step(action)
         obs, info = copy.deepcopy((obs, info)) if terminated or truncated else (obs, info)
+        info = {key: float(x) if type(x) in (int, bool) else x for key, x in info.items()}  # or a 0 makes 0.7 whole
         return obs, reward, terminated, truncated, info
+
+
+def reopen_with_copies(vector: Any) -> None:
+    """An environment that is in a subprocess already cannot be wrapped."""
+    makers = [partial(lambda make: CopiedObservations(make()), make) for make in vector.env_fns]
+    options = ("shared_memory", "copy", "context", "daemon", "worker", "observation_mode", "autoreset_mode")
+    vector.close()
+    AsyncVectorEnv.__init__(vector, makers, **{name: getattr(vector, name) for name in options})
+    vector.closed = False

@@ -16,6 +16,7 @@ from gymnasium import spaces
 
 from ..check.subject import Subject
 from ..errors import HarnessError
+from ..run.jobs import read_json
 from ..run.record import open_env, script_of
 from .policy import Policy
 
@@ -87,6 +88,13 @@ def agreement(file: Path, steps: list[dict[str, np.ndarray]], expected: np.ndarr
     return (np.abs(np.array(actions, float) - expected) <= tolerance).reshape(STEPS * EPISODES, -1).all(axis=1).mean()
 
 
+def require_own_name(run: Path, script: Path) -> None:
+    """A checkpoint of format 1 does not record what its agent did. Its folder names the file that trained it."""
+    name = read_json((run if run.is_dir() else run.parent) / "config.json").get("file", script.name)
+    if name != script.name:
+        raise HarnessError(f"{run} was trained by {name}, whose networks may differ. Name that copy with --script.")
+
+
 def export(run: Path, out: Path, file: Path | None = None, masks: bool | None = None,
            env_id: str | None = None) -> None:
     if out.suffix != ".onnx":
@@ -103,8 +111,10 @@ def export(run: Path, out: Path, file: Path | None = None, masks: bool | None = 
     script = subject.module
     try:
         agent = script.load_agent(run)
-    except gym.error.Error as error:
-        raise HarnessError(str(error)) from error
+    except (gym.error.Error, RuntimeError) as error:  # or weights that do not fit
+        raise HarnessError(f"{' '.join(str(error).split())[:300]} Name an edited copy with --script.") from error
+    if not file and "conduct" not in script.read_checkpoint(run):
+        require_own_name(run, subject.path)
     policy = Policy(agent, subject.takes_masks and gives_masks(script, run, env_id) if masks is None else masks)
     steps, expected = trial_steps(policy)
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from ..report.tables import markdown_table
-from ..scripts import default_flags, load_script
 from . import many_poles
 from .peer_settings import ALGORITHMS
 from .trials import OURS, our_trial, peer_trial, peers_with, rl_tools_trial
@@ -68,7 +67,7 @@ def has_bfloat16() -> bool:
 
 def run_equal_work(script: Path, name: str, seeds: range) -> dict[str, Any]:
     work, algorithm = WORK[name], ALGORITHMS[name.partition("-")[0]]
-    compiles = "compile" in default_flags(load_script(script))
+    compiles = "run.compiled(" in script.read_text(encoding="utf-8")
     sides: dict[str, list[dict[str, float]]] = {}
     for seed in seeds:
         ours, config = our_trial(script, work.words(seed))

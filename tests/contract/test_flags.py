@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from exemptions import absent_flags
 from groups import MINIBATCHED
-from kit import among, assert_refused, weights
+from kit import NAMES, among, assert_refused, weights
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
@@ -44,11 +44,15 @@ def test_has_the_common_flags_and_each_has_help(script):
     family = {"batch_size", "buffer_size", "learning_starts"} if "learning_starts" in names else {
         "num_steps", "gae_lambda", "ent_coef"}
     assert {"gamma", "learning_rate", "num_envs", "hidden_sizes", *TASK_FLAGS, *family} - absent <= set(names)
+    assert set(names) <= set(re.findall(r"(?m)^    (\w+): .*  # .+$", script.path.read_text()))
+
+
+@among(set(NAMES), slow=set(NAMES) - {"ppo_discrete"})
+def test_help_lists_the_flags_with_their_comments(script):
     code, out, _ = script.cli("--help")
-    assert code == 0 and "The same seed gives the same run" in " ".join(out.replace("│", " ").split())
-    for name in names:
-        assert f"--{name.replace('_', '-')}" in out
-        assert re.search(rf"\n    {name}: .*  # .+\n", script.path.read_text()), name
+    words = " ".join(out.replace("│", " ").split())
+    assert code == 0 and "The same seed gives the same run" in words and script.Hyperparameters.__doc__ in words
+    assert all(f"--{name.replace('_', '-')}" in out for name in script.defaults)
 
 
 def test_its_own_flags_have_ranges(script):

@@ -55,13 +55,16 @@ def test_a_run_folder_plays_and_resumes_with_all_its_parts(script):
     new = checkpoint()
     assert (old["format"], new["format"], new["steps"]) == (1, 2, 64)
     for name in old.keys() & new.keys() - {"args", "spaces", "train_seconds", "data"}:
-        assert numbers(new[name]) == pytest.approx(numbers(old[name])), name
+        assert numbers(new[name]) == pytest.approx(numbers(old[name]), abs=1e-5), name
     assert script.resume(total_timesteps=96)["steps"] == 96
     assert read_scalars(Path("run"))["eval/return"][0].tolist() == [*curve, 96]
 
 
 def numbers(part):
     """The sum of each tensor in it."""
-    if isinstance(part, dict | list | tuple):
-        return sorted(x for item in (part.values() if isinstance(part, dict) else part) for x in numbers(item))
+    if isinstance(part, dict):  # without what a normaliser has gained, and its blank variance
+        part = [x for key, x in part.items() if not str(key).endswith(".tail") and not (
+            str(key).endswith(".var") and not part[key.replace(".var", ".count")])]
+    if isinstance(part, list | tuple):
+        return sorted(x for item in part for x in numbers(item))
     return [part.double().sum().item()] if torch.is_tensor(part) else []

@@ -34,7 +34,7 @@ FAULTS = [
     ("crossq", "torch.baddbmm(self.bias, x, self.weight)", "x @ self.weight", "FAIL StackedLinear"),
     ("td3", "else x).relu()", "else x)", "more than linear"),
     ("ppo_lstm", "states[-1] * goes_on", "states[-1]", "FAIL Memory"),
-    ("trpo", " + share * (1 - share) * shift.square()", "", "FAIL Normalizer"),
+    ("trpo", " + (1 - share) * (mean - self.mean).square()", "", "FAIL Normalizer"),
     ("dqn", "self.capacity), size", "self.capacity) - 1, size", "FAIL ReplayBuffer"),
     ("trpo", "advantage + args.ent_coef", "advantage - args.ent_coef", "FAIL improve_policy"),
     ("acktr", "max(1 - self.factor_decay,", "min(1 - self.factor_decay,", "FAIL KFAC"),

@@ -82,7 +82,7 @@ def test_the_first_lessons_policies_are_the_written_out_ones(space):
 def test_masked_policy_is_a_softmax_over_the_legal_choices_of_each_part():
     policy, obs = ppo_discrete.MaskedPolicy(1, [], np.array([2, 3])), torch.zeros(20_000, 1)
     policy.logits[-1].bias.data.copy_(tensor([1.0, 1, 50, 1, 50, 3]).log())
-    legal = policy.legal_choices([np.array([1, 1, 1, 0, 1])], obs.device).expand(20_000, -1, -1)
+    legal = policy.legal_choices([np.array([1, 1, 1, 0, 1])], obs[:1]).expand(20_000, -1, -1)
     drawn = ppo_discrete.sample_softmax(policy(obs, legal))
     assert drawn.float().mean(dim=0).tolist() == pytest.approx([0.5, 1.5], abs=0.02)
     log_prob, entropy = policy.log_prob_and_entropy(obs[:1], legal[:1], tensor([[0, 2]]))
@@ -95,18 +95,18 @@ def test_normalizer_has_the_moments_of_all_its_batches(seed, sizes):
     torch.manual_seed(seed)
     data, normalizer = 1000 + torch.randn(sum(sizes), 2) * tensor([1, 30]), ppo_continuous.Normalizer(2)
     for batch in data.split(sizes):
-        normalizer.update(batch)
+        normalizer.update(batch, reach=math.inf)
     assert normalizer.mean.tolist() == pytest.approx(data.double().numpy().mean(axis=0), abs=1e-3)
     assert normalizer.var.tolist() == pytest.approx(data.double().numpy().var(axis=0), rel=1e-3, abs=1e-3)
 
 
 @pytest.mark.parametrize("is_acting", [False, True])
-def test_normalizer_standardizes_and_clips(is_acting):
+def test_normalizer_standardizes_and_compresses_what_is_far(is_acting):
     normalizer = ppo_continuous.Normalizer(1)
     with torch.inference_mode(is_acting):
-        assert normalizer(column(1000)) == 1000
+        assert normalizer(column(3)) == 3
         normalizer.update(column(998, 1002))
-        assert_close(normalizer(column(1004, 0)), column(2, -10))
+        assert_close(normalizer(column(1004, 0)), column(2, -10 - math.asinh(490)))
 
 
 @pytest.mark.parametrize(("length", "scaled"), [(3, 1 / np.std([1, 1.9, 2.71])), (1, 10)])

@@ -92,6 +92,7 @@ def test_the_swarm_opens_once_restarts_in_the_same_step_and_defeats_chance(monke
     assert len(returns) >= 100 and np.mean(returns) < 10
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*A Box observation space")  # check_env, of CartPole's unbounded speeds
 @pytest.mark.parametrize("page", [page for page in PAGES[1:] if blocks(page, "python")], ids=lambda page: page.stem)
 def test_the_manuals_python_runs(page, copies, monkeypatch):

@@ -133,14 +133,11 @@ def test_a_vector_of_like_environments_learns_as_they_do_apart(script):
     assert torch.equal(weights("vector"), weights("apart"))
 
 
-def test_vectors_that_cannot_be_used_are_refused_by_name(copies):
-    for name, env, flags, words in [
-            ("ppo_discrete", lambda: counters(mode="NextStep"), {}, "NEXT_STEP autoreset.*SAME_STEP"),
-            ("ppo_discrete", lambda: gym.make_vec("CartPole-v1", 2), {}, "NEXT_STEP autoreset"),
-            ("sac_continuous", lambda: counters(box=True), {"restart_probability": 0.1}, "--restart-probability")]:
-        with pytest.raises(ValueError, match=words):
-            train_on(copies(name), env, **flags)
-        assert not Path("run").exists()
+@only("sac_continuous")
+def test_a_vectors_slots_cannot_restart_at_random(script):
+    with pytest.raises(ValueError, match="--restart-probability"):
+        train_on(script, lambda: counters(box=True), restart_probability=0.1)
+    assert not Path("run").exists()
 
 
 @only("ppo_discrete")

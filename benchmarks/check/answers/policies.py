@@ -37,10 +37,10 @@ def CategoricalPolicy(f: Function) -> None:
 
 
 @answer("inputs, hidden_sizes, counts", forward="obs, legal", log_prob_and_entropy="obs, legal, action",
-        legal_choices="masks, device")
+        legal_choices="masks, obs")
 def MaskedPolicy(f: Function) -> None:
     call, obs = scrambled(f(2, (8,), np.array([2, 3]))), 3 * repeated(OBS)
-    legal = call.method("legal_choices", [None], obs.device).expand(DRAWS, -1, -1)
+    legal = call.method("legal_choices", [None], obs[:1]).expand(DRAWS, -1, -1)
     drawn = Categorical(logits=call.method("forward", obs, legal)).sample()
     actions = torch.cartesian_prod(torch.arange(2), torch.arange(3))
     shares = (drawn.unsqueeze(1) == actions).all(dim=-1).float().mean(dim=0)

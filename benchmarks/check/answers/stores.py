@@ -8,8 +8,17 @@ from ..calls import Function
 from .registry import answer
 
 
-@answer("size, is_on", update="x", forward="x")
+@answer("size, is_on, space", update="x, reach", forward="x")
 def Normalizer(f: Function) -> None:
+    standardizes(f)
+
+
+@answer("size, is_on", update="x", forward="x")
+def ClippedNormalizer(f: Function) -> None:
+    standardizes(f)
+
+
+def standardizes(f: Function) -> None:
     # The five rows have the means (4, -10) and the deviations (2, 4).
     call = f(2)
     for rows in ([[1.0, -4], [3, -8]], [[4.0, -10]], [[5.0, -16], [7, -12]]):
