@@ -102,7 +102,7 @@ def trust_region_step_size(curvature: Tensor, max_kl: float, max_step: float) ->
 
 def sample_softmax(logits: Tensor) -> Tensor:
     """The Gumbel-max trick: argmax(logits - log E) with E ~ Exp(1) is a draw from the softmax."""
-    return (logits - torch.empty_like(logits).exponential_().clamp(min=1e-20).log()).argmax(dim=-1)  # MPS can draw 0
+    return (logits - torch.empty_like(logits).exponential_().clamp_(min=1e-20).log_()).argmax(dim=-1)  # MPS can draw 0
 
 
 def softmax_log_prob_and_entropy(logits: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
@@ -147,11 +147,11 @@ def require(condition: object, complaint: str, error: type[Exception] = UsageErr
 def as_numbers(name: str, batch: Sequence[Any], shape: tuple[int, ...] = (), finite: bool = True) -> np.ndarray:
     """A copy as [batch, *shape]. An item of the batch may be a number, a list, an array or a tensor."""
     try:
-        numbers = np.concatenate(batch, axis=None, dtype=float).reshape(len(batch), *shape)
+        x = np.concatenate([batch] if hasattr(batch, "ndim") else batch, None, dtype=float).reshape(len(batch), *shape)
     except (TypeError, ValueError):
         raise UsageError(f"The {name} must be numeric, with shape {shape}, and not {batch!r:.100}.") from None
-    require(not finite or np.isfinite(numbers).all(), f"The {name} is not finite.", FloatingPointError)
-    return numbers
+    require(not finite or np.isfinite(x).all(), f"The {name} is not finite.", FloatingPointError)
+    return x
 
 
 def flatten(space: Any, batch: Sequence[Any]) -> np.ndarray:
@@ -202,8 +202,8 @@ class Normalizer(nn.Module):
             self.mean.lerp_(mean, share)
 
     def forward(self, x: Tensor) -> Tensor:
-        z = ((x - self.mean) * self.var.rsqrt().nan_to_num(posinf=1.0)).float().nan_to_num()  # σ is 1 for a constant
-        return z.clamp(-10, 10) + self.tail * nn.functional.softshrink(z, 10).asinh() if self.is_on else x.float()
+        z = ((x - self.mean) * self.var.rsqrt().nan_to_num(posinf=1.0) if self.is_on else x).float()  # a σ of 0 is 1
+        return z.clamp(-10, 10).addcmul(self.tail, nn.functional.softshrink(z, 10).asinh()) if self.is_on else z
 
 
 class RewardScaler(nn.Module):
@@ -355,7 +355,7 @@ class Agent(nn.Module):
         space = self.action_space
         if isinstance(space, spaces.Box):
             return scale_to_bounds(space, action)
-        return (action + int(space.start)).tolist()
+        return (action.cpu().numpy() + space.start).tolist()
 
     @torch.inference_mode()
     def act_on_many(self, observations: Sequence[Any], greedy: bool = True) -> Any:

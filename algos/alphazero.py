@@ -99,11 +99,11 @@ def require(condition: object, complaint: str, error: type[Exception] = UsageErr
 def as_numbers(name: str, batch: Sequence[Any], shape: tuple[int, ...] = (), finite: bool = True) -> np.ndarray:
     """A copy as [batch, *shape]. An item of the batch may be a number, a list, an array or a tensor."""
     try:
-        numbers = np.concatenate(batch, axis=None, dtype=float).reshape(len(batch), *shape)
+        x = np.concatenate([batch] if hasattr(batch, "ndim") else batch, None, dtype=float).reshape(len(batch), *shape)
     except (TypeError, ValueError):
         raise UsageError(f"The {name} must be numeric, with shape {shape}, and not {batch!r:.100}.") from None
-    require(not finite or np.isfinite(numbers).all(), f"The {name} is not finite.", FloatingPointError)
-    return numbers
+    require(not finite or np.isfinite(x).all(), f"The {name} is not finite.", FloatingPointError)
+    return x
 
 
 def flatten(space: Any, batch: Sequence[Any]) -> np.ndarray:

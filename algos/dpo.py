@@ -85,11 +85,11 @@ def require(condition: object, complaint: str, error: type[Exception] = UsageErr
 def as_numbers(name: str, batch: Sequence[Any], shape: tuple[int, ...] = (), finite: bool = True) -> np.ndarray:
     """A copy as [batch, *shape]. An item of the batch may be a number, a list, an array or a tensor."""
     try:
-        numbers = np.concatenate(batch, axis=None, dtype=float).reshape(len(batch), *shape)
+        x = np.concatenate([batch] if hasattr(batch, "ndim") else batch, None, dtype=float).reshape(len(batch), *shape)
     except (TypeError, ValueError):
         raise UsageError(f"The {name} must be numeric, with shape {shape}, and not {batch!r:.100}.") from None
-    require(not finite or np.isfinite(numbers).all(), f"The {name} is not finite.", FloatingPointError)
-    return numbers
+    require(not finite or np.isfinite(x).all(), f"The {name} is not finite.", FloatingPointError)
+    return x
 
 
 class Block(nn.Module):
@@ -171,7 +171,7 @@ def generate(model: Any, prompt: Tensor, prompt_mask: Tensor, max_new_tokens: in
     while len(log_probs) < max_new_tokens and goes_on.any():
         logits, cache = model(tokens if cache is None else tokens[:, -1:], real, cache, 1)
         log_prob = logits[:, 0].log_softmax(dim=-1)
-        gumbel = 0 if greedy else -torch.empty_like(log_prob).exponential_().clamp(min=1e-20).log()  # for a sample
+        gumbel = 0 if greedy else -torch.empty_like(log_prob).exponential_().clamp_(min=1e-20).log_()  # for a sample
         token = (log_prob + gumbel).argmax(dim=-1, keepdim=True)
         log_probs.append(log_prob.gather(-1, token) * goes_on)
         tokens, real = torch.cat([tokens, token], dim=1), torch.cat([real, goes_on], dim=1)

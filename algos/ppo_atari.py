@@ -71,7 +71,7 @@ def softmax_log_prob_and_entropy(logits: Tensor, action: Tensor) -> tuple[Tensor
 
 def sample_softmax(logits: Tensor) -> Tensor:
     """The Gumbel-max trick: argmax(logits - log E) with E ~ Exp(1) is a draw from the softmax."""
-    return (logits - torch.empty_like(logits).exponential_().clamp(min=1e-20).log()).argmax(dim=-1)  # MPS can draw 0
+    return (logits - torch.empty_like(logits).exponential_().clamp_(min=1e-20).log_()).argmax(dim=-1)  # MPS can draw 0
 
 
 def clipped_surrogate_loss(log_ratio: Tensor, advantage: Tensor, clip_coef: float) -> Tensor:
@@ -129,11 +129,11 @@ def require(condition: object, complaint: str, error: type[Exception] = UsageErr
 def as_numbers(name: str, batch: Sequence[Any], shape: tuple[int, ...] = (), finite: bool = True) -> np.ndarray:
     """A copy as [batch, *shape]. An item of the batch may be a number, a list, an array or a tensor."""
     try:
-        numbers = np.concatenate(batch, axis=None, dtype=float).reshape(len(batch), *shape)
+        x = np.concatenate([batch] if hasattr(batch, "ndim") else batch, None, dtype=float).reshape(len(batch), *shape)
     except (TypeError, ValueError):
         raise UsageError(f"The {name} must be numeric, with shape {shape}, and not {batch!r:.100}.") from None
-    require(not finite or np.isfinite(numbers).all(), f"The {name} is not finite.", FloatingPointError)
-    return numbers
+    require(not finite or np.isfinite(x).all(), f"The {name} is not finite.", FloatingPointError)
+    return x
 
 
 class Transitions(NamedTuple):
