@@ -20,7 +20,8 @@ def free_port() -> int:
 
 
 def agents(steps: Any, **columns: list) -> list[dict[str, Any]]:
-    return [{"id": int(steps.agent_id[i]), "reward": float(steps.reward[i]),
+    """Unity gives a group's reward apart from an agent's own. Each member earns both."""
+    return [{"id": int(steps.agent_id[i]), "reward": float(steps.reward[i] + steps.group_reward[i]),
              "obs": np.concatenate([sensor[i].ravel() for sensor in steps.obs]).tolist()}
             | {name: column[i] for name, column in columns.items()} for i in range(len(steps))]
 

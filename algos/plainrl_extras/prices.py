@@ -9,7 +9,7 @@ import numpy as np
 
 from .dates import as_dates, date_column, require_order
 from .errors import require
-from .price_columns import CLOSE_NAMES, named_like, price_columns, twin_columns
+from .price_columns import CLOSE_NAMES, named_like, price_columns
 from .tables import (
     MISSING,
     as_numbers,
@@ -144,8 +144,5 @@ def read_prices(path: Path, assets: Sequence[str] = ()) -> tuple[np.ndarray, np.
                                         for (ticker, name), prices in series.items()}).sort_index().dropna(how="all")
     closes = quoted.ffill().dropna()
     require(len(closes), f"{path} has no price of {quoted.count().idxmin()}. Leave it out with --assets.")
-    twins = [] if assets else twin_columns(closes)
-    require(not twins, f"{path}: {' and '.join(twins)} seem to describe one asset. Name the closing prices with "
-            f"--assets, from: {', '.join(closes)}.")
     print_prices(quoted, closes, others)
     return closes.index.to_numpy(f"{closes.index.dtype.kind}8[s]"), closes.to_numpy().copy("C")

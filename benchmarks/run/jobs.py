@@ -70,8 +70,11 @@ class Job:
         self.folder.mkdir(parents=True, exist_ok=True)
         if (self.folder / "checkpoint.pt").exists():
             return [*self.flags, "--resume", str(self.folder)]
-        if not any(self.folder.glob("*.pt")):
-            (self.folder / "config.json").unlink(missing_ok=True)  # killed before its first checkpoint
+        if not any(self.folder.glob("*.pt")) and not self.result().get("steps"):
+            for name in ("config.json", "result.json"):  # it ended before its first checkpoint
+                (self.folder / name).unlink(missing_ok=True)
+        elif self.result():  # which a new run would not replace
+            return [*self.flags, "--resume", str(self.folder)]
         self.remember_flags()
         return [*self.flags, "--run-dir", str(self.folder)]
 

@@ -67,6 +67,9 @@ def earlier_submission(job: Job, executor: submitit.AutoExecutor) -> submitit.Jo
 def submit(jobs: list[Job], folder: Path, options: dict[str, Any]) -> list[submitit.Job]:
     cluster, options = options.get("cluster", "slurm"), {name: options[name] for name in options if name != "cluster"}
     options = {"name": "plainrl", "timeout_min": 60, "cpus_per_task": 1} | options
+    # Slurm may send its warning up to a minute before the 90 seconds that submitit asks for.
+    if cluster == "slurm" and str(options.get("slurm_time", options["timeout_min"])) in ("1", "2"):
+        raise HarnessError("Give a time limit of 3 minutes or more. A shorter job is told to save as it starts.")
     try:
         executor = submitit.AutoExecutor(folder, cluster=cluster, slurm_max_num_timeout=1000)
         executor.update_parameters(**options)

@@ -3,6 +3,9 @@
 import contextlib
 import math
 import multiprocessing
+import os
+import re
+import shutil
 import statistics
 from dataclasses import dataclass
 from multiprocessing.connection import wait
@@ -17,7 +20,7 @@ from tqdm import tqdm
 
 from ..errors import HarnessError
 from ..report.tables import figure
-from ..run.files import cleared, unlinked
+from ..run.files import unlinked
 from ..run.jobs import Job
 from ..run.local import start_script
 from .space import Space, suggested_words
@@ -26,6 +29,7 @@ FORMAT = 1
 FIRST_SEED = 1000  # the confirmation's seeds count from 1
 UNPRUNED_SHARE = 0.3  # of a trial's budget
 REFUSALS = 3
+MACHINE_FAILURES = r"Cannot write|No space left|quota exceeded|File too large|Input/output error|Killed by|^no output$"
 
 
 @dataclass
@@ -39,12 +43,28 @@ def final_score(job: Job) -> float:
     return statistics.fmean(job.result()["eval_returns"]) if job.is_done() else -math.inf
 
 
+def require_sound_machine(job: Job, exit_code: int = 1) -> None:
+    """A run that the machine has ended says nothing about its flags. So it gets no score, and is resumed later."""
+    if job.is_done():
+        return
+    cause = job.failure()
+    if exit_code < 0 or exit_code > 128:
+        cause = f"it was stopped by signal {abs(exit_code) % 128}"
+    elif shutil.disk_usage(job.folder).free < 2**20:  # then its log may not say so
+        cause = "the disk is full"
+    elif not re.search(MACHINE_FAILURES, cause):
+        return
+    raise HarnessError(f"{job.folder} could not finish: {cause.rstrip('.')}. Nothing is lost. Give the same command "
+                       "again when that is mended.")
+
+
 class Search:
     def __init__(self, script: Path, space: Space, flags: list[str], out: Path) -> None:
         self.script, self.space, self.flags, self.out = script, space, flags, out
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        is_new = not any(out.glob("trials/*/checkpoint.pt"))  # until a trial trains, a mistaken command may be mended
-        journal = (cleared if is_new else unlinked)(out / "study.log")
+        journal = unlinked(out / "study.log")
+        if journal.exists() and not (text := journal.read_bytes()).endswith(b"\n"):
+            os.truncate(journal, text.rfind(b"\n") + 1)  # half a record, which a full disk left
         self.storage = JournalStorage(JournalFileBackend(str(journal), lock_obj=cast(Any, Unlocked())))
         self.study = optuna.create_study(storage=self.storage, study_name="plainrl", direction="maximize",
                                          load_if_exists=True, pruner=optuna.pruners.MedianPruner())
@@ -52,10 +72,19 @@ class Search:
         settings = {"format": FORMAT, "script": script.stem, "flags": flags, "search": {
             name: list(kind.choices) if isinstance(kind, CategoricalDistribution) else [kind.low, kind.high, kind.log]
             for name, kind in space.items()}}
-        if is_new:
+        if self.study.trials and not self.has_trained() and self.study.user_attrs.get("settings") != settings:
+            optuna.delete_study(study_name="plainrl", storage=self.storage)  # it has only a mistaken command's refusals
+            self.study = optuna.create_study(storage=self.storage, study_name="plainrl", direction="maximize",
+                                             pruner=self.study.pruner, sampler=self.study.sampler)
+        if not self.study.trials:
             self.study.set_user_attr("settings", settings)
         if self.study.user_attrs.get("settings") != settings:
             raise HarnessError(f"{out} holds a study of another script, --search or flags. Choose another --out.")
+
+    def has_trained(self) -> bool:
+        return any(trial.intermediate_values or trial.value not in (None, -math.inf)
+                   for trial in self.study.trials) or any(
+            any(self.out.glob(f"trials/*/{name}")) for name in ("*.pt", "result.json"))
 
     def job(self, trial: Trial) -> Job:
         words = [*self.flags, *suggested_words(trial, self.space), "--seed", str(FIRST_SEED + trial.number)]
@@ -102,10 +131,11 @@ class Search:
                     if each.pipe.poll():
                         self.answer(each)
                     if not process.is_alive():
-                        done, news = done + 1, self.conclude(running.pop(process))
-                        refusals += not any(self.out.glob("trials/*/checkpoint.pt"))
+                        require_sound_machine(running.pop(process).job, process.exitcode)
+                        refusals += not self.has_trained()
                         if refusals == min(REFUSALS, total):
                             raise HarnessError(f"The script refuses every trial: {each.job.failure()}")
+                        done, news = done + 1, self.conclude(each)
                         bar.update()
                         with tqdm.external_write_mode():
                             words = " ".join(each.job.flags[len(self.flags):-2])

@@ -18,7 +18,7 @@ from ..run.launch import launch
 from ..run.local import run_locally
 from ..scripts import ALGOS, default_flags, load_script
 from .plot import plot_search
-from .search import Search, final_score
+from .search import Search, final_score, require_sound_machine
 from .space import Space, as_words, parse_space
 
 DEFAULTS = "defaults"
@@ -50,7 +50,8 @@ def confirm(search: Search, entrants: dict[str, list[str]], seeds: int, workers:
     jobs = {name: [Job(search.script, [*search.flags, *words, "--seed", str(seed)],
                        search.out / "confirm" / name / f"seed{seed}", name) for seed in range(1, seeds + 1)]
             for name, words in entrants.items()}
-    launch([job for each in jobs.values() for job in each], partial(run_locally, workers=workers))
+    for failed in launch([job for each in jobs.values() for job in each], partial(run_locally, workers=workers)):
+        require_sound_machine(failed)
     scores = {name: list(map(final_score, each)) for name, each in jobs.items()}
     return dict(sorted(scores.items(), key=lambda entry: -statistics.fmean(entry[1])))
 

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from algos.plainrl_extras.price_columns import twin_columns
 from algos.plainrl_extras.prices import read_prices
 
 RANDOM = np.random.default_rng(0)
@@ -53,6 +52,10 @@ EXPORTS = {
     "row numbers first": (CLOSES.rename_axis("Tag").reset_index().to_csv(), "ABC"),
     "currencies": (CLOSES.assign(A=CLOSES.A.map("₹{}".format), C=CLOSES.C.map("{} zł".format)).to_csv(), "ABC"),
     "unix time": (CLOSES.set_axis(DAYS.as_unit("s").astype(int)).to_csv(index_label="time"), "ABC"),
+    "prefixed": (bars("A").add_prefix("A.").assign(mavg=CLOSES.A.rolling(5).mean(), up=CLOSES.A + 2).to_csv(), "A"),
+    "bid and ask": (bars("A").join(bars("A").sub(0.02), rsuffix=" (bid)").iloc[:, ::-1].to_csv(), "A"),
+    "turkish": (bars("A").set_axis(["Açılış", "Yüksek", "Kapanış", "Düşük", "Hacim"], axis=1).to_csv(), "A"),
+    "dividends": (CLOSES.assign(paid=np.arange(80) // 79 * 0.2).to_csv(), "ABC"),
     "tokyo": (CLOSES.tz_localize("Asia/Tokyo").to_csv(), "ABC"),
     "tickers that are words": (CLOSES.set_axis(["LOW", "OPEN", "NA"], axis=1).to_csv(), "ABC"),
 }
@@ -72,14 +75,23 @@ def test_an_export_gives_its_closes(kind):
 
 
 @pytest.mark.parametrize(("extra", "words"), [
-    (VOLUME / 7, "X is as jumpy"), (np.arange(300, 380), "X is a count"), (np.full(80, 10107), "X is constant"),
-    (np.arange(80) // 79 * 0.2, "X is often 0"), (bars("A").Open, "A and X seem"), (CLOSES.A * 1e6, "A and X seem"),
-    (CLOSES.A.rolling(10).mean(), "A and X seem")], ids=range(7))
+    (VOLUME / 7, "X is as jumpy"), (np.full(80, 10107), "X is constant"),
+    (bars("A").Open, "A and X seem"), (CLOSES.A * 1e6, "A and X seem"), (CLOSES.A.rolling(10).mean(), "X and A seem")],
+    ids=range(5))
 def test_a_doubtful_column_is_refused_until_assets_settles_it(extra, words):
     text = CLOSES.assign(X=extra).to_csv()
     with pytest.raises(ValueError, match=f"{words}.*--assets"):
         read(text)
     assert np.array_equal(read(text, "c", "A").closes, CLOSES[["C", "A"]])
+
+
+@pytest.mark.parametrize("columns", [4, 8])
+def test_one_assets_columns_under_unknown_names_are_refused_with_those_names(columns):
+    quotes = bars("A").drop(columns="Volume").assign(Open=CLOSES.A.shift().bfill())
+    table = pd.concat([quotes, quotes + 0.05], axis=1).iloc[:, :columns].set_axis([*"stuvwxyz"[:columns]], axis=1)
+    with pytest.raises(ValueError, match=r"seem to describe one asset.*--assets, from: s t u v"):
+        read(table.to_csv())
+    assert np.array_equal(read(table.to_csv(), "u").closes, CLOSES[["A"]])
 
 
 def test_unusual_assets_are_still_prices():
@@ -124,14 +136,13 @@ def test_rows_without_dates_are_trading_days():
         read(LONG.Close.droplevel("Date").to_csv())
 
 
-def test_a_star_takes_every_column_and_warns_of_the_doubtful(capsys):
+def test_a_star_takes_every_column():
     table = CLOSES.assign(row=range(1, 81))
     assert np.array_equal(read(table.to_csv(index=False), "*").closes, table)
-    assert "row is traded, but it is a count" in capsys.readouterr().out
 
 
 def test_a_short_file_of_assets_rebased_to_100_shows_no_asset_twice():
     for seed in range(12):
         steps = np.random.default_rng(seed).normal(0, 0.015, (35, 30)) * (np.arange(35) > 0)[:, None]
         table = pd.DataFrame(100 * np.exp(steps.cumsum(axis=0)), DAYS[:35]).add_prefix("asset")
-        assert not twin_columns(table)
+        assert read(table.to_csv()).closes.shape == (35, 30)

@@ -28,6 +28,8 @@ def train(args, callback=None):
     (folder / "checkpoint.pt").touch()
     while args.seed == 1002 and pathlib.Path("hold").exists():
         time.sleep(0.01)
+    if args.seed == 1001 and pathlib.Path("full").exists():
+        raise OSError(28, "No space left on device")
     if args.x > 8:
         raise FloatingPointError("The loss is not finite")
     run = types.SimpleNamespace(args=args, eval_returns=[score], status="finished")
@@ -93,6 +95,29 @@ def test_a_killed_search_resumes_its_trial():
     code, out, _ = plainrl(*SEARCH, "--trials", 4)
     assert "Another search" in refusal and code == 0 and out.startswith("2 trials to run, 2 already done")
     assert read("out/trials/2/job.json")["flags"] == flags and read("out/trials/2/result.json")["resumed"]
+
+
+def test_a_study_outlives_its_checkpoints():
+    first = plainrl(*SEARCH, "--trials", 3).out
+    results = {file: file.read_bytes() for file in Path("out").rglob("result.json")}
+    for file in Path("out").rglob("*.pt"):
+        file.unlink()
+    assert "another script, --search or flags" in plainrl(*SEARCH, "--", "--total-timesteps", 5).err
+    again = plainrl(*SEARCH, "--trials", 3).out
+    assert again.startswith("0 trials to run, 3 already done") and again.splitlines()[-1] == first.splitlines()[-1]
+    assert results == {file: file.read_bytes() for file in Path("out").rglob("result.json")}
+
+
+def test_a_full_disk_stops_the_search_and_costs_no_trial():
+    Path("full").touch()
+    code, _, err = plainrl(*SEARCH, "--trials", 3)
+    assert code == 2 and "No space left" in err
+    Path("full").unlink()
+    with Path("out/study.log").open("a") as journal:
+        journal.write('{"op_code": 5, "wor')
+    code, out, _ = plainrl(*SEARCH, "--trials", 3)
+    assert code == 0 and out.startswith("2 trials to run, 1 already done") and "No space" not in out
+    assert read("out/trials/1/result.json")["resumed"]
 
 
 def test_a_mistaken_flag_ends_the_search_and_can_be_mended():

@@ -70,14 +70,17 @@ def mocked_python():
 
 @only("ppo_continuous", "ppo_discrete")
 def test_training_through_unitys_own_client(script, mocked_python):
-    """Of the mock's 20 agents, one is always done and never decides. The others see (1, 2, 3) and earn 1."""
+    """Of the mock's 20 agents, one is always done and never decides. The others see (1, 2, 3) and earn 1.
+
+    Their group earns 0.5.
+    """
     kind = script.name.removeprefix("ppo_")
     env = Unity(kind, mocked_python)
     assert env.single_action_space == (spaces.MultiDiscrete([3, 2]) if kind == "discrete" else spaces.Box(-1, 1, (2,)))
     env.reset()
     obs, reward, *_ = env.step(env.action_space.sample())
     env.close()
-    assert (obs.tolist(), reward.tolist(), env.client.returncode) == ([[1, 2, 3]] * 19, [1] * 19, 0)
+    assert (obs.tolist(), reward.tolist(), env.client.returncode) == ([[1, 2, 3]] * 19, [1.5] * 19, 0)
     result = script.tiny_run(env_id=f"{ROOT}/examples/unity.py:Unity", eval_episodes=0, total_timesteps=19 * 8,
                              env_kwargs={"build": kind, "python": mocked_python})
     assert (result["status"], result["steps"]) == ("finished", 19 * 8)
