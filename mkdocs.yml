@@ -30,6 +30,7 @@ nav:
           - ppo_discrete: algorithms/ppo_discrete.md
           - ppo_continuous: algorithms/ppo_continuous.md
           - ppo_lstm: algorithms/ppo_lstm.md
+          - ppo_multimodal: algorithms/ppo_multimodal.md
           - ppo_atari: algorithms/ppo_atari.md
           - trpo: algorithms/trpo.md
           - acktr: algorithms/acktr.md
@@ -77,6 +78,7 @@ nav:
       - data.md
       - language.md
       - research.md
+      - constraints.md
       - processes.md
       - debugging.md
       - migrating.md

@@ -230,7 +230,7 @@ class Agent(nn.Module):
     def __init__(self, args: Hyperparameters, observation_space: gym.Space, action_space: Any) -> None:
         super().__init__()
         require(isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete),
-                f"This script needs discrete actions, not {action_space}. For a Box, use ppo_continuous.py.")
+                f"This script needs discrete actions, not {action_space}. See ppo_continuous.py and ppo_multimodal.py.")
         self.observation_space, self.action_space = observation_space, action_space
         inputs, counts = spaces.flatdim(observation_space), action_space.nvec if action_space.shape else action_space.n
         self.normalizer = Normalizer(inputs, args.norm_obs, observation_space)

@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.classic_control import PendulumEnv
@@ -24,3 +25,8 @@ class PendulumNoVelocity(PendulumEnv):
 def minatar_breakout(**options: Any) -> Any:
     """Breakout on a 10 × 10 grid, with all six actions and sticky ones. MinAtar is under the GPL, and optional."""
     return importlib.import_module("minatar.gym").BaseEnv("breakout", **options)
+
+
+def cartpoles() -> gym.vector.VectorEnv:
+    """Gymnasium's own batched CartPole, which has next-step autoreset."""
+    return gym.make_vec("CartPole-v1", 64)

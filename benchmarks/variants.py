@@ -39,6 +39,7 @@ GROUPS: dict[str, tuple[str, str]] = {
     "pictures": (f"{PORTFOLIOS} ppo_graph_explainer", "play train"),
     "data": (DATA, "Run.training"),
     "own problem": (OWN_PROBLEM, "saved_args train"),
+    "mixed actions": ("ppo_multimodal", "load_agent"),
     "memory": ("a3c_atari a3c_mario ddpg ppo_lstm", "load_agent"),
     "no stepper": (f"{WORKERS} {OFFLINE} {OWN_PROBLEM} ppo_distributed", "Run.save"),
     "own environment": (f"{DATA} ppo_snake", "open_envs"),

@@ -87,8 +87,8 @@ def toy_demos(folder, actions="discrete", observations="box"):
 
 
 class Script:
-    def __init__(self, name, folder):
-        self.name, self.path = name, copy_script(find_script(name), folder)
+    def __init__(self, name, folder, edited=None):
+        self.name, self.path = name, copy_script(find_script(edited or name), folder)
         self.module = load_script(self.path)
         self.defaults = default_flags(self.module)
         self.module.PROCESSES = multiprocessing.get_context("forkserver")  # seconds quicker for each worker

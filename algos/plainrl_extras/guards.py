@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch
 from gymnasium import spaces
 
@@ -74,10 +75,21 @@ def check_environment(env: Any, flags: Flags) -> None:
     is_vector = isinstance(env, gym.vector.VectorEnv)
     require(not (is_vector and flags.get("restart_probability")),
             "--restart-probability cannot restart a part of a vector environment.")
-    space = single_spaces(env)[0] if is_vector else env.observation_space
+    space, action_space = single_spaces(env)
+    if "critic_keys" not in flags and not hasattr(env.unwrapped, "possible_agents"):
+        point_to_multimodal(space, action_space, takes_only_images="frame_size" in flags)
     require(fits_a_network(space), f"The observations {space} do not fit a network. Wrap the environment so that it "
             "gives Box, Discrete, MultiDiscrete or MultiBinary ones, or a Dict or a Tuple of those.")
     require_room(flags | ({"num_envs": env.num_envs} if is_vector else {}), int(spaces.flatdim(space)))
+
+
+def point_to_multimodal(space: Any, action_space: Any, takes_only_images: bool) -> None:
+    require(not isinstance(action_space, spaces.Dict | spaces.Tuple),
+            f"The actions {action_space} have several parts. Use ppo_multimodal.py.")
+    parts = space.values() if isinstance(space, spaces.Dict) else ()
+    if any(part.dtype == np.uint8 and len(part.shape) > 1 and min(part.shape[:2]) >= 36 for part in parts):
+        require(not takes_only_images, "This script takes one image. For a Dict with images, use ppo_multimodal.py.")
+        print("This script flattens the images for a perceptron. ppo_multimodal.py has convolutions for them.")
 
 
 def fits_a_network(space: gym.Space) -> bool:

@@ -12,8 +12,8 @@ from .tables import folded, matching
 
 CLOSE_NAMES = ("adjclose", "adjustedclose", "closeadj", "adjusted", "close", "closelast", "closeprice", "closingprice",
                "schlusskurs", "schluss", "clôture", "cierre", "chiusura", "fechamento", "zamkniecie", "zamknięcie",
-               "kapanış", "закрытие", "收盘", "收盘价", "終値", "종가", "last", "zuletzt", "dernier", "último", "ultimo",
-               "ostatnio", "laatste", "senaste", "şimdi", "terakhir", "цена", "price")  # the best first
+               "kapanış", "закрытие", "收盘", "收盘价", "終値", "종가", "last", "zuletzt", "dernier", "último",
+               "ultimo", "ostatnio", "laatste", "senaste", "şimdi", "terakhir", "цена", "price")  # the best first
 
 
 def named_like(names: Iterable[str], wanted: Sequence[str]) -> list[str]:

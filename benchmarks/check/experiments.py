@@ -55,6 +55,7 @@ FROM_REWARDS = (
     Experiment(probes.memory, lambda subject: subject.remembers, LEARNS),
     Experiment(special_probes.on_policy_values, lambda subject: subject.tabular, LEARNS),
     Experiment(special_probes.hindsight, lambda subject: subject.has("hindsight_fraction"), LEARNS),
+    Experiment(special_probes.several_senses, lambda subject: subject.has("critic_keys"), VALUES),
     Experiment(special_probes.novelty, lambda subject: subject.has("bonus_gamma"), LEARNS),
     Experiment(special_probes.learned_model, lambda subject: subject.has("ensemble_size"), VALUES),
     Experiment(team_probes.central_critic, lambda subject: subject.team, VALUES),

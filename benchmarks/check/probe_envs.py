@@ -368,3 +368,25 @@ class Drift(Probe):
 
     def move(self, action: Any) -> Any:
         return self.np_random.normal(self.state + action[0] / 2, 0.1), float(action[0]), False, True
+
+
+class Senses(Probe):
+    """One step. It pays 1 for the choice that a vector shows, 1 for the side that an image shows, and a prize."""
+
+    def __init__(self, actions: str = "discrete", **options: Any) -> None:
+        super().__init__(actions, **options)
+        self.observation_space = spaces.Dict(image=spaces.Box(0, 255, (36, 36, 1), np.uint8), prize=spaces.Discrete(2),
+                                             vector=spaces.Discrete(2))
+        self.action_space = spaces.Tuple([spaces.Discrete(2), spaces.Box(-1, 1, (1,))])
+
+    def first_state(self) -> int:
+        return int(self.np_random.integers(8))
+
+    def observe(self, state: int) -> Any:
+        image = np.zeros((36, 36, 1), np.uint8)
+        image[18 * (state // 2 % 2):][:18] = 255
+        return {"image": image, "prize": state // 4, "vector": state % 2}
+
+    def move(self, action: Any) -> Outcome:
+        reward = int(action[0] == self.state % 2) + int(side(action[1]) == self.state // 2 % 2) + self.state // 4
+        return 0, reward, True, False

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from .diagnosis import Diagnosis, Unchecked, compare, either
-from .probe_envs import Drift, Television, Unreachable, Zigzag, side
+from .probe_envs import Drift, Senses, Television, Unreachable, Zigzag, side
 from .subject import Subject
 from .watched import watched_run
 
@@ -50,6 +50,18 @@ def hindsight(subject: Subject) -> str:
     sides = [side(trained.agent.act(env.observe(state, goal))) for goal in (-1, 1) for state in (0, 1)]
     return compare("sides taken for goals that only hindsight has set", sides, (0, 0, 1, 1), 0, {}, either(
         "no goal is swapped", "the reward is not that of the new goal", "the goal is read from before the step"))
+
+
+def several_senses(subject: Subject) -> str:
+    trained = subject.train(Senses, 40, critic_keys=["prize"])
+    env: Any = trained.env
+    actions = [trained.agent.act(env.observe(state)) for state in range(4)]
+    compare("the choice that a vector asks for", [choice for choice, _ in actions], (0, 1, 0, 1), 0, {},
+            either("the choice is not learned", "the actor does not read the vectors"))
+    compare("the side that an image asks for", [side(number) for _, number in actions], (0, 0, 1, 1), 0, {},
+            either("the number is not learned", "the actor does not read the image"))
+    return compare("what a prize adds to V", [trained.value(4) - trained.value(0)], [1], 0.3, {
+        "the critic does not read its own keys": [0]}, "the critic has not learned")
 
 
 def novelty(subject: Subject) -> str:

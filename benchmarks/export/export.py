@@ -103,7 +103,8 @@ def export(run: Path, out: Path, file: Path | None = None, masks: bool | None = 
         raise HarnessError(f"{out} exists already. Move it, or name another file.")
     subject = Subject(file or script_of(run), Path())
     for refused, reason in ((subject.pixels, "it resizes and stacks its frames outside the network"),
-                            (subject.team, "it has several agents"), (subject.own_problem, "its problem is its own")):
+                            (subject.team, "it has several agents"), (subject.own_problem, "its problem is its own"),
+                            (subject.has("critic_keys"), "its observations and actions are not single arrays")):
         if refused:
             raise HarnessError(f"{subject.path.stem} cannot be exported: {reason}.")
     if masks and not subject.takes_masks:

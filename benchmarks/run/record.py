@@ -19,7 +19,7 @@ from ..errors import HarnessError
 from ..scripts import find_script, load_script
 
 ARRAYS = ("observations", "actions", "next_observations", "terminated", "truncated", "rewards")
-EPISODE_CAP = 10_000  # for an environment with no time limit. The step that it cuts is marked as truncated
+EPISODE_CAP = 100_000  # for an environment with no time limit
 
 
 def script_of(run: Path) -> Path:
@@ -111,14 +111,18 @@ def play_run(run: Path, script: Path | None, noises: Sequence[float], seeds: ran
         checkpoint, agent = module.read_checkpoint(run), module.load_agent(run)
         if "env_kwargs" not in checkpoint["args"] or "simulations" in checkpoint["args"]:
             raise HarnessError(f"{run} is of a script with a problem of its own, which no other script can learn from.")
-        if isinstance(agent.action_space, spaces.Dict):
-            raise HarnessError(f"{run} has several agents. Demonstrations are of one.")
+        if agent.action_space.shape is None:
+            raise HarnessError(f"{run} has several agents, or actions of several parts. No script learns from those.")
         with module.seeded(seeds[0]), contextlib.closing(open_env(module, checkpoint, given)) as env:
             require_fit(env, agent)
             cap = 2**62 if "TimeLimit" in str(env) else EPISODE_CAP
             policies = (with_noise(greedy_policy(agent), env.action_space, noise)
                         for noise in itertools.cycle(noises))
-            played = [play_episode(env, policy, seed, cap) for seed, policy in zip(seeds, policies, strict=False)]
+            played = []
+            for seed, policy in zip(seeds, policies, strict=False):
+                played.append(play_episode(env, policy, seed, cap))
+                if len(played[-1][0]) == cap:
+                    raise HarnessError(f"An episode ran {cap:,} steps. Put max_episode_steps in --env-kwargs.")
     except gym.error.Error as error:
         raise HarnessError(str(error)) from error
     return played, f"{agent.observation_space} and {agent.action_space}"

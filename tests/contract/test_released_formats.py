@@ -25,6 +25,7 @@ def mean_return(script, path):
     return float(line.split()[2].rstrip("."))
 
 
+@only(*sorted(file.stem for file in ROOT.glob("tests/fixtures/format_1/*.pt")))
 def test_a_checkpoint_plays_as_it_did_and_resumes(script):
     path = ROOT / f"tests/fixtures/format_1/{script.name}.pt"
     Path("run").mkdir()

@@ -32,7 +32,7 @@ def assert_acts_alike(script, **options):
             assert action in env.action_space and action == pytest.approx(agent.act(obs), abs=1e-4)
 
 
-EXPORTED = (BOUNDED | DISCRETE) - PIXELS - TEAMS
+EXPORTED = (BOUNDED | DISCRETE) - PIXELS - TEAMS - {"ppo_multimodal"}
 
 
 @among(EXPORTED, slow=EXPORTED - {"sac_continuous"})

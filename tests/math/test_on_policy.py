@@ -220,3 +220,8 @@ def test_only_the_inverse_loss_trains_the_encoder():
     assert icm.encoder[0].weight.grad is None
     inverse_loss.backward()
     assert icm.encoder[0].weight.grad.abs().sum() > 0
+
+
+def test_a_draw_of_zero_as_on_mps_picks_no_forbidden_action(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "exponential_", torch.Tensor.zero_)
+    assert ppo_discrete.sample_softmax(tensor([[-1e30, 0.0]])).item() == 1

@@ -66,3 +66,22 @@ def test_goals_in_hindsight_stay_apart_where_the_real_goal_never_moves(script):
     agent, place = script.load_agent("run"), script.Goals(OneGoal()).desired
     near, far = agent.normalizer(torch.tensor([[0.2], [0.4]]).expand(2, 9))[:, place]
     assert (far - near > 0.2).all()  # within ±1, no standard deviation is above 1
+
+
+def test_a_reward_for_one_goal_may_read_an_optional_entry_of_info(script):
+    env = Walk()
+    env.compute_reward = lambda achieved, desired, info: -np.abs(achieved - desired).max() - info.get("bump", 0.0)
+    assert script.Goals(env).reward(torch.zeros(3, 2), torch.ones(3, 2)).tolist() == [-1, -1, -1]
+
+
+def test_a_step_in_which_the_goal_moved_keeps_its_goals_and_its_reward(script):
+    def row(goal, achieved):
+        return torch.tensor([[goal, goal, 1, 0, 0, achieved, achieved]]).float()
+
+    goals, zero = script.Goals(Walk()), torch.zeros(1)
+    buffer = script.HindsightBuffer(9, Walk.observation_space, spaces.Box(-1, 1, (1,)), num_envs=1)
+    buffer.add_in_step(script.Transitions(row(1, 0), zero[None], zero, row(5, 1), zero, zero))  # reached, so it moves
+    buffer.add_in_step(script.Transitions(row(5, 1), zero[None], zero - 1, row(5, 2), zero, zero + 1))
+    steps = buffer.sample_with_hindsight(50, goals, "cpu")
+    seen = torch.column_stack([steps.obs[:, 5], steps.obs[:, 0], steps.next_obs[:, 0], steps.reward]).unique(dim=0)
+    assert seen.tolist() == [[0, 1, 5, 0], [1, 2, 2, 0]]

@@ -17,14 +17,15 @@ OWN_STEPPING = {"bc", "dpo", "maddpg", "ppo_distributed", "ppo_snake"}
 
 
 @pytest.mark.parametrize(("script", "number"), [
-    ("ppo_discrete", signal.SIGINT), *[(name, signal.SIGTERM) for name in sorted(OWN_STEPPING)],
+    ("ppo_discrete", signal.SIGINT), ("ppo_discrete", signal.SIGUSR1),  # as Slurm warns
+    *[(name, signal.SIGTERM) for name in sorted(OWN_STEPPING)],
     pytest.param("a3c_continuous", signal.SIGTERM, marks=pytest.mark.slow)], indirect=["script"])
 def test_a_signal_saves_and_prints_the_resume_command(script, number):
     with script.process(*script.words(**ENDLESS)) as process:
         wait_for_steps()
         os.kill(process.pid, number)
         process.join(30)
-        assert process.exitcode == 128 + number
+        assert process.exitcode == (130 if number == signal.SIGINT else 143)
     log, result = Path("log.txt").read_text(), read("run/result.json")
     assert f'{script.path} --resume "run"' in log and "Traceback" not in log
     assert (result["status"], result["steps"]) == ("interrupted", checkpoint()["steps"])
