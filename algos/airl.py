@@ -629,9 +629,9 @@ def open_envs(stack: contextlib.ExitStack, make: Callable, count: int, known: An
     envs = [stack.enter_context(contextlib.closing(make()))]
     envs += [stack.enter_context(make()) for _ in range(count - 1) if isinstance(envs[0], gym.Env)]
     require(len({id(env.unwrapped) for env in envs}) == len(envs), "Each call must make a new environment object.")
+    envs = envs if isinstance(envs[0], gym.Env) else extra("vectors").Slots(envs[0])
     for i, env in enumerate([*envs, *(env.unwrapped for env in envs)]):  # an environment may sample its spaces
         spaces.Tuple([env.observation_space, env.action_space]).seed(torch.initial_seed() * 10**6 + i)
-    envs = envs if isinstance(envs[0], gym.Env) else extra("vectors").Slots(envs[0])
     found = [envs[0].observation_space, envs[0].action_space]  # compared as text: == overlooks the order of keys
     require(str(known or found) == str(found), f"The environment has other spaces than the run: {found}, not {known}.")
     return envs
@@ -926,7 +926,7 @@ def main() -> None:
     except Exception as error:
         if isinstance(error, ValidationError):
             error = UsageError("--{loc[0]} cannot be {input!r}: {msg}.".format(**error.errors()[0]).replace("_", "-"))
-        mistake = isinstance(error, gym.error.Error | ImportError) or {"allocate", "state_dict"} & {*f"{error}".split()}
+        mistake = isinstance(error, gym.error.Error) or any(map(str(error).count, ("to alloc", "state_dict", "No mod")))
         if not mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):
             raise
         print("Error:", *str(error).split(), file=sys.stderr)

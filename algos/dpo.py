@@ -712,7 +712,7 @@ def main() -> None:
     except Exception as error:
         if isinstance(error, ValidationError):
             error = UsageError("--{loc[0]} cannot be {input!r}: {msg}.".format(**error.errors()[0]).replace("_", "-"))
-        mistake = isinstance(error, gym.error.Error | ImportError) or {"allocate", "state_dict"} & {*f"{error}".split()}
+        mistake = isinstance(error, gym.error.Error) or any(map(str(error).count, ("to alloc", "state_dict", "No mod")))
         if not mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):
             raise
         print("Error:", *str(error).split(), file=sys.stderr)

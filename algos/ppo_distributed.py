@@ -261,7 +261,7 @@ def copy_from_rank_zero(part: Any) -> None:
     part.load_state_dict(torch.load(io.BytesIO(from_rank_zero(state.getvalue())), "cpu", weights_only=True))
 
 
-@torch.library.custom_op("plainrl::sum_over_ranks", mutates_args=["x"])
+@torch.library.custom_op(f"plainrl::sum_in_{__name__.replace('.', '_')}", mutates_args=["x"])
 def sum_over_ranks(x: Tensor) -> None:
     """An all-reduce in place, as an operator that a compiled update can hold."""
     distributed.all_reduce(x)
@@ -565,9 +565,9 @@ def open_envs(stack: contextlib.ExitStack, make: Callable, count: int, known: An
     envs = [stack.enter_context(contextlib.closing(make()))]
     envs += [stack.enter_context(make()) for _ in range(count - 1) if isinstance(envs[0], gym.Env)]
     require(len({id(env.unwrapped) for env in envs}) == len(envs), "Each call must make a new environment object.")
+    envs = envs if isinstance(envs[0], gym.Env) else extra("vectors").Slots(envs[0])
     for i, env in enumerate([*envs, *(env.unwrapped for env in envs)]):  # an environment may sample its spaces
         spaces.Tuple([env.observation_space, env.action_space]).seed(torch.initial_seed() * 10**6 + i)
-    envs = envs if isinstance(envs[0], gym.Env) else extra("vectors").Slots(envs[0])
     found = [envs[0].observation_space, envs[0].action_space]  # compared as text: == overlooks the order of keys
     require(str(known or found) == str(found), f"The environment has other spaces than the run: {found}, not {known}.")
     return envs
@@ -816,7 +816,7 @@ class Run:
         as_numbers("agent's weight", [weight.sum().item() for weight in self.agent.state_dict().values()])
         head = {"format": 2, "script": SCRIPT, "args": self.args.model_dump(exclude={"run_dir", "resume", "init_from"}),
                 "spaces": [self.agent.observation_space, self.agent.action_space], "agent": self.agent.state_dict()}
-        load_agent(head := head | {"examples": [self.agent.observation_space.sample() for _ in range(4)]})
+        load_agent(head := head | {"examples": [copy.deepcopy(self.agent.observation_space).sample()]})
         state = only or {name: part.state_dict() for name, part in self.parts.items()}
         write_atomically(self.folder / file, head | state | {name: getattr(self, name) for name in PROGRESS})
 
@@ -866,7 +866,7 @@ def main() -> None:
     except Exception as error:
         if isinstance(error, ValidationError):
             error = UsageError("--{loc[0]} cannot be {input!r}: {msg}.".format(**error.errors()[0]).replace("_", "-"))
-        mistake = isinstance(error, gym.error.Error | ImportError) or {"allocate", "state_dict"} & {*f"{error}".split()}
+        mistake = isinstance(error, gym.error.Error) or any(map(str(error).count, ("to alloc", "state_dict", "No mod")))
         if not mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):
             raise
         print("Error:", *str(error).split(), file=sys.stderr)

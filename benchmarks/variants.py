@@ -21,7 +21,7 @@ GROUPS: dict[str, tuple[str, str]] = {
     "games": ("alphazero", "Args.env_kwargs Args.eval_episodes Args.render Run.evaluate Run.open_task Run.save "
               "env_maker evaluate load_agent play saved_args"),
     "teams": ("maddpg mappo", "Envs env_maker load_agent make_env open_envs saved_args"),
-    "ranks": ("ppo_distributed", "Run.open_task Run.training preprocessed train"),
+    "ranks": ("ppo_distributed", "Run.open_task Run.save Run.training preprocessed train"),
     "workers": (WORKERS, "Args.device Run.open_task"),
     "workers in a Box": ("a3c_continuous", "work"),
     "Mario": ("a3c_mario", "env_maker saved_args"),
@@ -41,7 +41,7 @@ GROUPS: dict[str, tuple[str, str]] = {
     "own problem": (OWN_PROBLEM, "saved_args train"),
     "mixed actions": ("ppo_multimodal", "load_agent"),
     "memory": ("a3c_atari a3c_mario ddpg ppo_lstm", "load_agent"),
-    "no stepper": (f"{WORKERS} {OFFLINE} {OWN_PROBLEM} ppo_distributed", "Run.save"),
+    "no stepper": (f"{WORKERS} {OFFLINE} {OWN_PROBLEM}", "Run.save"),
     "own environment": (f"{DATA} ppo_snake", "open_envs"),
 }
 

@@ -51,6 +51,11 @@ def among(group, slow=()):
     return only(*[pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in sorted(group)])
 
 
+def quickly(names, group=NAMES):
+    """For what the scripts have in shared text: the quick tier takes `names`, and the slow one the rest of a group."""
+    return among(group, slow=set(group) - set(names))
+
+
 def halves(name):
     """A script's text above its line, and below it."""
     above, _, below = re.split(f"(?m)^(#.*{LINE}.*)\n", find_script(name).read_text(), maxsplit=1)

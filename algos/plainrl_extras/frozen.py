@@ -1,5 +1,6 @@
 """The Python values that a function reads. A recorded graph keeps them as constants, and is right while they are."""
 
+import gc
 import random
 import sys
 import sysconfig
@@ -37,12 +38,15 @@ class Reads:
                 self.codes.add(frame.f_code)
                 self.is_erratic |= event == "c_call" and getattr(called, "__module__", "") == "time"
 
-        profiler, draws = sys.getprofile(), random_states()
+        profiler, draws, collects = sys.getprofile(), random_states(), gc.isenabled()
+        gc.disable()  # or what a collection happens to run would count as the function's
         sys.setprofile(note)
         try:
             result = function(*inputs)
         finally:
             sys.setprofile(profiler)
+            if collects:
+                gc.enable()
         self.is_erratic |= random_states() != draws
         self.names, self.places = {name for code in self.codes for name in code.co_names}, []
         self.visit([function, *(x for x in inputs if not isinstance(x, torch.Tensor | tuple))], set())

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,14 @@ CLOSE_NAMES = ("adjclose", "adjustedclose", "closeadj", "adjusted", "close", "cl
                "ultimo", "ostatnio", "laatste", "senaste", "şimdi", "terakhir", "цена", "price")  # the best first
 
 
-def named_like(names: Iterable[str], wanted: Sequence[str]) -> list[str]:
-    """In the order of `wanted`, by their letters alone: "4. Close" and "Close (USD)" are like "close"."""
-    letters = {re.sub(r"\(.*\)|[\W\d_]", "", folded(name)): name for name in names}
-    return [letters[name] for name in wanted if name in letters]
+def letters(name: str) -> str:
+    """Both "4. Close" and "Close (USD)" give "close"."""
+    return re.sub(r"\(.*\)|[\W\d_]", "", folded(name))
+
+
+def named_like(names: Collection[str], wanted: Sequence[str]) -> list[str]:
+    """In the order of `wanted`."""
+    return sorted((name for name in names if letters(name) in wanted), key=lambda name: wanted.index(letters(name)))
 
 
 def typical_change(column: Any) -> float:
@@ -46,12 +50,23 @@ def doubts(table: Any) -> Iterable[str]:
         if column.nunique() == 1 and column.max() not in (1, 10, 100, 1000):  # cash has a round price
             yield f"{name} is constant"
     logs = np.log(table.where(table > 0).dropna().tail(250))
-    for name in logs if len(logs) >= 30 and logs.iloc[0].nunique() > 1 else ():  # assets rebased to 100 begin alike
-        gap = (gaps := logs.drop(columns=name).sub(logs[name], axis=0))[nearest := gaps.var().idxmin()]
-        wanders = gap.var() > 1e-20 and gap.autocorr() > min(0.5, 1 - 25 / len(gap))
-        is_average = (steps := logs[name].diff()).var() > 1e-20 and steps.autocorr() > 0.6 and steps.corr(gap) > 0.7
-        if is_average or not wanders:
-            yield f"{name} and {nearest} seem to describe one asset"
+    if len(logs) < 30 or logs.iloc[0].nunique() < 2:  # assets that are rebased to 100 begin as near as twins
+        return
+    steps = logs.diff()
+    spread, motion = gap_variances(logs), gap_variances(steps)
+    is_tied = (motion > max(1, 80 / len(logs)) * spread) | (motion <= 1e-4 * steps.var().to_numpy() + 1e-20)
+    for one, other in np.argwhere(np.triu(is_tied, 1)):  # their ratio varies as much in a day as it ever does
+        yield f"{logs.columns[one]} and {logs.columns[other]} seem to describe one asset"
+    for name, step in steps.items():
+        if step.min() < 0 < step.max() and step.autocorr() > 0.6:  # a moving average, which its asset pulls along
+            pulls = logs.drop(columns=name).sub(logs[name], axis=0).corrwith(step)
+            yield from (f"{name} and {other} seem to describe one asset" for other in pulls.index[pulls > 0.7])
+
+
+def gap_variances(table: Any) -> np.ndarray:
+    """Var(x - y), for each two columns."""
+    covariance = table.cov().to_numpy()
+    return covariance.diagonal()[:, None] + covariance.diagonal() - 2 * covariance
 
 
 def price_columns(place: str, table: Any, assets: Sequence[str], one_asset: bool) -> list[str]:
@@ -61,9 +76,9 @@ def price_columns(place: str, table: Any, assets: Sequence[str], one_asset: bool
     closes = named_like(table.dropna(axis=1, how="all"), CLOSE_NAMES)
     if "*" in assets and not one_asset and len(closes + named_like(table, ("open", "high", "low", "volume"))) < 3:
         return list(table)
-    if closes:
-        return closes[:1]
-    prices = [name for name, column in table.items() if not is_no_price(column.dropna())]
+    if len(best := [name for name in closes if letters(name) == letters(closes[0])]) == 1:
+        return best
+    prices = best or [name for name, column in table.items() if not is_no_price(column.dropna())]
     prices = [name for name in prices if "close" in re.split(r"[\W_]", name.lower())] or prices  # such as AAPL.Close
     doubt = next(iter(doubts(table[prices])), "it should hold one asset" if one_asset and len(prices) > 1 else "")
     require(prices and not doubt, f"{place}: which columns are closing prices? {doubt or 'None seems to be'}. Name "

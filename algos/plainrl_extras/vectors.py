@@ -157,6 +157,7 @@ class Slot:
 
     def __init__(self, slots: Slots) -> None:
         self.slots, self.observation_space, self.action_space = slots, slots.observation_space, slots.action_space
+        self.unwrapped = self
 
     def reset(self, *, seed: int) -> tuple[Any, dict[str, Any]]:
         self.slots.restart(seed)
@@ -201,5 +202,5 @@ def reopen_with_copies(vector: Any) -> None:
     makers = [partial(lambda make: CopiedObservations(make()), make) for make in vector.env_fns]
     options = ("shared_memory", "copy", "context", "daemon", "worker", "observation_mode", "autoreset_mode")
     vector.close()
-    AsyncVectorEnv.__init__(vector, makers, **{name: getattr(vector, name) for name in options})
     vector.closed = False
+    AsyncVectorEnv.__init__(vector, makers, **{name: getattr(vector, name) for name in options})

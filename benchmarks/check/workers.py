@@ -23,7 +23,7 @@ def workers_as_threads(script: ModuleType) -> contextlib.AbstractContextManager:
             if errors:
                 raise errors[0]
 
-        envs = [run.stack.enter_context(run.make()) for _ in range(run.args.num_envs)]
+        envs = script.open_envs(run.stack, run.make, run.args.num_envs, None)
         (pipe, far_end), thread, errors = multiprocessing.Pipe(), threading.Thread(target=work), list[Exception]()
         run.stack.callback(end)
         thread.start()

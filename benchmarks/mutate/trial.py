@@ -41,6 +41,8 @@ def results(script: Path, kinds: list[str] | None = None) -> tuple[list[str], np
             for kind in kinds:
                 for settings in SETTINGS:
                     trained = subject.train(Wander, 0, {"actions": kind}, **settings)
+                    torch.manual_seed(0)
+                    np.random.seed(0)
                     found += [x.flatten() for x in torch.load(trained.folder / "checkpoint.pt")["agent"].values()]
                     found += [np.ravel(trained.action(0, state, greedy=greedy))
                               for state in range(Wander.states) for greedy in (True, False)]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from exemptions import absent_flags
 from groups import MINIBATCHED
-from kit import NAMES, among, assert_refused, weights
+from kit import among, assert_refused, quickly, weights
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
@@ -47,7 +47,7 @@ def test_has_the_common_flags_and_each_has_help(script):
     assert set(names) <= set(re.findall(r"(?m)^    (\w+): .*  # .+$", script.path.read_text()))
 
 
-@among(set(NAMES), slow=set(NAMES) - {"ppo_discrete"})
+@quickly({"ppo_discrete"})
 def test_help_lists_the_flags_with_their_comments(script):
     code, out, _ = script.cli("--help")
     words = " ".join(out.replace("│", " ").split())

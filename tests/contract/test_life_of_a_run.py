@@ -8,7 +8,7 @@ import pytest
 import torch
 from exemptions import A3C, APPLIED, GAMES, LANGUAGE, NO_EPISODES, OWN_PROBLEM, SUPERVISED, TEAMS
 from groups import VARIANTS
-from kit import among, checkpoint, read, weights
+from kit import among, checkpoint, quickly, read, weights
 
 from benchmarks.report.runs import read_scalars
 
@@ -43,6 +43,7 @@ def test_run_folder(script):
     assert not list(Path("run").glob("*.partial"))
 
 
+@quickly(VARIANTS)
 def test_the_seed_decides_the_run_and_evaluation_does_not(script):
     script.finished_run()
     unevaluated = script.own_flags(eval_episodes=0) | ({"options": {"noisy": True}} if script.kinds else {})
@@ -53,6 +54,7 @@ def test_the_seed_decides_the_run_and_evaluation_does_not(script):
         assert not torch.equal(weights(), weights("other"))
 
 
+@quickly(VARIANTS)
 def test_resume_trains_on_with_a_raised_budget(script):
     script.finished_run()
     before = weights()

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from exemptions import GAMES, LANGUAGE, NO_EPISODES, OWN_PROBLEM, PIXELS, SUPERVISED, TABULAR
 from groups import BOUNDED, VARIANTS
-from kit import among, assert_acts_in, assert_refused, exempt
+from kit import NAMES, assert_acts_in, assert_refused, exempt, quickly
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
 ACTIONS = {"box": ["box", "matrix", "whole"], "discrete": ["discrete", "narrow"]}
 
 
-@exempt(OWN_PROBLEM)
+@quickly({"ppo_discrete", "sac_continuous", "q_learning", "ppo_multimodal"}, set(NAMES) - OWN_PROBLEM)
 def test_every_kind_of_observation_and_action(script):
     """They go in pairs, as an agent reads the one and makes the other apart."""
     actions = [each for kind in script.kinds for each in ACTIONS[kind]]
@@ -61,7 +61,7 @@ def test_greedy_actions_repeat_and_sampled_ones_vary(script):
     assert any(action(False) != first for _ in range(300))
 
 
-@among(BOUNDED - SUPERVISED)
+@quickly({"ppo_continuous", "sac_continuous", "td3"}, BOUNDED - SUPERVISED)
 def test_first_actions_spread_around_the_middle_of_the_bounds(script):
     settings = {"learning_starts": 0, "noise_theta": 1.0, "learning_rate": 1e-9, "update_epochs": 1,
                 "updates_per_step": 0.01}

@@ -5,10 +5,10 @@ import pytest
 import torch
 from exemptions import A3C
 from groups import NORMALIZING, SHORTEST
-from kit import among, checkpoint
+from kit import among, checkpoint, quickly
 
 
-@among(NORMALIZING - A3C)  # the order in which A3C's workers update differs from run to run
+@quickly(SHORTEST, NORMALIZING - A3C)  # the order in which A3C's workers update differs from run to run
 def test_rewards_in_another_unit_give_the_same_networks_and_a_value_in_that_unit(script):
     def trained(unit):
         script.tiny_run(options={"reward_scale": unit}, run_dir=f"run{unit}")

@@ -53,7 +53,7 @@ EXPORTS = {
     "currencies": (CLOSES.assign(A=CLOSES.A.map("₹{}".format), C=CLOSES.C.map("{} zł".format)).to_csv(), "ABC"),
     "unix time": (CLOSES.set_axis(DAYS.as_unit("s").astype(int)).to_csv(index_label="time"), "ABC"),
     "prefixed": (bars("A").add_prefix("A.").assign(mavg=CLOSES.A.rolling(5).mean(), up=CLOSES.A + 2).to_csv(), "A"),
-    "bid and ask": (bars("A").join(bars("A").sub(0.02), rsuffix=" (bid)").iloc[:, ::-1].to_csv(), "A"),
+    "numbered": (CLOSES.set_axis(["Price 1", "Price 2", "Price 3"], axis=1).to_csv(), "ABC"),
     "turkish": (bars("A").set_axis(["Açılış", "Yüksek", "Kapanış", "Düşük", "Hacim"], axis=1).to_csv(), "A"),
     "dividends": (CLOSES.assign(paid=np.arange(80) // 79 * 0.2).to_csv(), "ABC"),
     "tokyo": (CLOSES.tz_localize("Asia/Tokyo").to_csv(), "ABC"),

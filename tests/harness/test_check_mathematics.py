@@ -30,7 +30,7 @@ FAULTS = [
     ("trpo", "mean + self.log_std.exp() *", "mean + self.log_std *", "FAIL GaussianPolicy"),
     ("ppo_discrete", "entropy.sum(dim=-1)", "entropy.mean(dim=-1)", "FAIL MaskedPolicy"),
     ("td3", "(1 - unit) / 2 * space.low", "(1 + unit) / 2 * space.low", "FAIL scale_to_bounds"),
-    ("td3", "now += self.gamma * self", "now += self", "FAIL RewardScaler"),
+    ("td3", ", alpha=self.gamma)", ")", "FAIL RewardScaler"),
     ("crossq", "torch.baddbmm(self.bias, x, self.weight)", "x @ self.weight", "FAIL StackedLinear"),
     ("td3", "else x).relu()", "else x)", "more than linear"),
     ("ppo_lstm", "states[-1] * goes_on", "states[-1]", "FAIL Memory"),

@@ -11,7 +11,8 @@ BONUS = "- args.ent_coef * entropy.mean()"
 LOOP = "        while run.continues(size):"
 # Script, text, its faulty replacement, the experiment that fails, and words of the diagnosis.
 FAULTS = [
-    ("sac_continuous", "if args.autotune:", "if False:", "gradient-flow", "no gradient reaches agent.log_alpha in"),
+    ("sac_continuous", "(policy_loss + alpha_loss)", "policy_loss", "gradient-flow",
+     "no gradient reaches agent.log_alpha in"),
     ("ppo_continuous", "Adam(agent.parameters()", "Adam(agent.actor.parameters()", "gradient-flow",
      "no step uses the gradient of agent.critic."),
     ("dqn", "target_network.load_state_dict(agent.q.state_dict())", "pass", "target-updates", "target_network.0.bias"),
@@ -19,7 +20,7 @@ FAULTS = [
     ("ppo_snake", BONUS, "+ args.ent_coef * entropy.mean()", "entropy-sign", "flipped"),
     ("dqn", "else epsilon)", "else 1 - epsilon)", "random-actions", "chance of greed"),
     ("ddpg", " + noise_std * noise", "", "action-noise", "does not explore"),
-    ("sac_continuous", "policy_loss + temperature_loss(", "policy_loss - temperature_loss(", "alpha-tuning",
+    ("sac_continuous", "policy_loss + alpha_loss", "policy_loss - alpha_loss", "alpha-tuning",
      "expected a rise"),
     ("sac_continuous", "(target_critics=target_critics,", "(", "resume", "not get back: target_critics."),
     ("a2c", "    with run.training(optimizer=optimizer) as envs:\n" + LOOP,

@@ -105,6 +105,7 @@ def test_a_peer_is_evaluated_after_its_update_and_off_the_clock(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.slow
 def test_a_peer_with_our_settings_does_our_work(copies, name):
     script = copies(name)
     env_id, bound = script.defaults["env_id"], 2.0 if script.defaults["env_id"] == "Pendulum-v1" else None

@@ -3,7 +3,7 @@
 import inspect
 from pathlib import Path
 
-from kit import plainrl
+from kit import plainrl, quickly
 
 from benchmarks.check.diagnosis import Unwritten
 from benchmarks.check.mathematics import findings
@@ -11,6 +11,7 @@ from benchmarks.exercise import as_exercise
 from benchmarks.scripts import load_script
 
 
+@quickly({"ppo_discrete", "sac_continuous", "dqn"})
 def test_every_function_keeps_its_docstring_and_is_reported_as_unwritten(script):
     text, names = as_exercise(script.path.read_text())
     Path("mine.py").write_text(text)

@@ -49,6 +49,7 @@ def test_other_spaces(script, actions, observations):
 
 
 @only("ppo_discrete")
+@pytest.mark.slow
 def test_masks_are_an_input_if_the_environment_gives_them(script):
     script.tiny_run(env="MaskedParts", options={"form": "flat"})
     masks = np.array([[0, 1, 0, 0, 1, 0], [1, 0, 0, 0, 0, 1]], bool)

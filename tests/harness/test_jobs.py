@@ -59,6 +59,7 @@ def start_as_on_windows(*words, **variables):
 
 
 @pytest.mark.parametrize("status", ["finished", "stopped"])
+@pytest.mark.slow
 def test_a_run_that_ends_without_evaluation_has_succeeded(status):
     Path("stub.py").write_text(FINISHER, encoding="utf-8")
     code, out, _ = plainrl(*RUN, "--", status)

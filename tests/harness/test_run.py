@@ -97,6 +97,7 @@ def test_a_failed_run_is_reported_and_does_not_stop_the_others():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_stopped_sweep_saves_its_runs_and_resumes(number):
     command, folder = ["run", "a2c", "--seeds", "1", "--out", "out", "--", *SLOW], Path("out/a2c/seed1")
     with subprocess.Popen([sys.executable, "-m", "benchmarks", *command], start_new_session=True) as process:

@@ -135,6 +135,7 @@ def test_a_bad_search_names_its_cause(words, cause):
     assert code == 2 and cause in err and not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_a_real_script_reports_its_evaluations():
     code, out, _ = plainrl("tune", "a2c", "--search", "gamma=0.5:1", "--trials", 2, "--seeds", 1, "--out", "out", "--",
                            "--env-id", f"{ENVS}:Toy", "--env-kwargs", '{"actions": "box"}', "--total-timesteps", 256,

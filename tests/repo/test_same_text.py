@@ -33,7 +33,7 @@ def test_a_difference_is_shown_with_the_command_that_spreads_it():
 
 
 @pytest.mark.parametrize(("edited", "family", "others"), [
-    ("vpg", ["a2c", "a2c_icm"], ["trpo", "acktr"]), ("trpo", ["acktr", "gail"], ["vpg", "a2c"])])
+    ("vpg", ["a2c", "a2c_icm"], ["trpo", "acktr"]), ("trpo", ["acktr", "ppo_rnd"], ["vpg", "a2c"])])
 def test_the_first_lessons_policies_agree_among_themselves_and_so_do_the_others(edited, family, others):
     paths = [edited_copy(edited, "A softmax over the actions.", "A softmax."), *copied(*family, *others)]
     (report,) = differences(paths)

@@ -120,6 +120,7 @@ def test_a_resume_refuses_changed_examples(labeller):
     assert "began with" in labeller.cli("--resume", "run").err
 
 
+@pytest.mark.slow
 def test_test_labels_change_no_weight_and_a_saved_model_labels_a_new_file(labeller):
     Path("a.csv").write_text(CSV)
     Path("flipped.csv").write_text(CSV.replace("red,blue", "blue,red"))

@@ -37,7 +37,7 @@ def trained(script, env=Robot, **flags):
 @only("ppo_multimodal")
 def test_a_row_holds_images_as_bytes_and_gives_every_key_back(script):
     senses, batch = script.Senses(OBSERVATIONS, norm_obs=False), [OBSERVATIONS.sample() for _ in range(2)]
-    rows = senses.pack(batch, OBSERVATIONS)
+    rows = senses.pack(batch, list(OBSERVATIONS))
     assert (rows.dtype, rows.shape) == (torch.uint8, (2, 37 * 50 * 3 + 36 * 36 + 8 * 6))
     obs = {key: x[1].numpy() for key, x in senses(rows).items()}
     assert np.allclose(255 * obs["wrist"].transpose(1, 2, 0), batch[1]["wrist"])

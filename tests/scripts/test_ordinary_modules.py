@@ -21,7 +21,7 @@ def hooked_calls(script, layers_of):
 
     def hook(agent):
         for i, layer in enumerate(layers_of(agent)):
-            seen[i] = set()
+            seen.setdefault(i, set())
             layer.register_forward_hook(lambda *_, i=i: seen[i].add(torch.is_grad_enabled()))
 
     with edited_agent(script, hook):

@@ -19,7 +19,7 @@ from benchmarks.check import probe_envs
 from benchmarks.check.team_envs import Solo
 from benchmarks.run.tiny import learning_settings
 
-QUICK = {"ppo_discrete", "pqn", "dqn"}
+QUICK = {"ppo_discrete", "pqn"}
 ODDITIES = {"spike": {"spike": 1e9}, "small": {"scale": 1e-7}, "far": {"shift": 1e9}}
 
 

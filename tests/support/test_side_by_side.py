@@ -52,6 +52,7 @@ def test_episodes_of_uneven_length_earn_what_they_earn_alone(script):
 
 @exempt(NO_EPISODES, GAMES)
 @pytest.mark.usefixtures("undrawn")
+@pytest.mark.slow
 def test_every_script_scores_alike_at_any_width(script):
     mean = np.mean(script.finished_run()["eval_returns"])
     assert f"Mean return {mean:.2f}" in script.reopen("--play", "run", "--eval-envs", 2).out

@@ -77,6 +77,13 @@ def sample_softmax(f: Function) -> None:
     f(repeated([0, log(2), log(7)])).has("frequencies", frequencies, [0.1, 0.2, 0.7], CHANCE)
 
 
+@answer("logits")
+def straight_through_sample(f: Function) -> None:
+    call = f(repeated([0, log(2), log(7)]))
+    call.has("the mean draw", lambda draws: draws.mean(dim=0), [0.1, 0.2, 0.7], CHANCE)
+    call.has("the largest entry of a draw", lambda draws: draws.amax(dim=1).mean(), 1)
+
+
 @answer("z, log_std")
 def gaussian_log_prob(f: Function) -> None:
     f([[1.0, -3]], [[0.5, -0.25]]).gives([-5 - 0.25 - log(2 * pi)]).slopes(z=[[-1, 3]], log_std=[[-1, -1]])
