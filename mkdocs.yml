@@ -72,6 +72,8 @@ nav:
       - Language models:
           - dpo: algorithms/dpo.md
           - grpo: algorithms/grpo.md
+          - grpo_multiturn: algorithms/grpo_multiturn.md
+          - distill: algorithms/distill.md
   - How to:
       - environments.md
       - simulators.md

@@ -40,9 +40,14 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Row = dict[str, Any]  # a prompt, and the columns that go with it
 
 
+def without_rounding(log_ratio: Tensor) -> Tensor:
+    """Two passes through equal weights can differ by rounding, which Adam would follow. That becomes exactly 0."""
+    return log_ratio - (log_ratio * (log_ratio.abs() < 1e-4)).detach()
+
+
 def implicit_reward(log_prob: Tensor, reference_log_prob: Tensor, beta: float) -> Tensor:
     """r = β log(π(y|x) / π_ref(y|x)) as [batch], from each token's log-probability in [batch, tokens]."""
-    return beta * (log_prob - reference_log_prob).sum(dim=1)
+    return beta * without_rounding(log_prob - reference_log_prob).sum(dim=1)
 
 
 def preference_loss(chosen_reward: Tensor, rejected_reward: Tensor) -> Tensor:
@@ -54,9 +59,13 @@ class Hyperparameters(BaseModel):
     """Trains a language model with DPO, on pairs of a chosen and a rejected completion."""
 
     data: str | Path | None = None  # A JSON Lines file of `prompt`, `chosen`, `rejected`. By default, digits to sort.
+    prompt_column: str = "prompt"  # The file's name for the prompts.
+    chosen_column: str = "chosen"  # The file's name for the chosen replies.
+    rejected_column: str = "rejected"  # The file's name for the rejected replies.
     total_timesteps: PositiveInt = 8_000  # The budget of pairs to learn from, repeats included; 2,048 with --model.
     model: str | Path | None = None  # A Hugging Face causal model, by name or folder. By default, a tiny transformer.
-    learning_rate: PositiveFloat = 3e-4  # Adam's step size; 1e-5 with --model.
+    learning_rate: PositiveFloat = 3e-4  # Adam's step size; 1e-5 with --model, and 1e-4 with --lora-rank.
+    lora_rank: NonNegativeInt = 0  # With --model: train LoRA adapters of this rank, and not all the weights.
     anneal_lr: bool = True  # Lower the learning rate linearly to 0 over the budget.
     beta: PositiveFloat = 0.1  # β: the higher, the nearer the model stays to the reference.
     batch_size: PositiveInt = 16  # Pairs in each update.
@@ -70,7 +79,7 @@ class Hyperparameters(BaseModel):
     def model_post_init(self, context: Any) -> None:
         """The defaults above suit the tiny transformer on its own task."""
         others = {"max_new_tokens": 64} if self.model or self.data else dict[str, float]()
-        others |= {"learning_rate": 1e-5, "total_timesteps": 2048} if self.model else {}
+        others |= {"learning_rate": 1e-4 if self.lora_rank else 1e-5, "total_timesteps": 2048} if self.model else {}
         vars(self).update({name: value for name, value in others.items() if name not in self.model_fields_set})
 
 
@@ -114,7 +123,7 @@ class Block(nn.Module):
 class TinyTransformer(nn.Module):
     """A language model of bytes.
 
-    This file uses a model only through `context`, `end_tokens` and the four methods below. Any module that has them can
+    This file uses a model only through `context`, `end_tokens` and the methods below. Any module that has them can
     take its place, as a Hugging Face model does with --model.
     """
 
@@ -128,12 +137,12 @@ class TinyTransformer(nn.Module):
         for embedding in (self.tokens, self.places):
             nn.init.normal_(embedding.weight, std=0.1)
 
-    def encode(self, text: str) -> list[int]:
-        return list(text.encode())
-
     def encode_prompt(self, prompt: Any) -> list[int]:
-        require(isinstance(prompt, str), "The prompt must be text, as the model has no chat template.")
-        return self.encode(prompt)
+        require(isinstance(prompt, str), "The prompt and the replies must be text, as the model has no chat template.")
+        return list(prompt.encode())
+
+    def encode_pair(self, prompt: Any, reply: Any) -> tuple[list[int], list[int]]:
+        return self.encode_prompt(prompt), [*self.encode_prompt(reply), *self.end_tokens]
 
     def decode(self, tokens: list[int]) -> str:
         return bytes(tokens).decode(errors="replace")
@@ -199,8 +208,8 @@ def padded(model: nn.Module, rows: Sequence[list[int]], left: bool) -> tuple[Ten
     return tokens.to(device), mask.to(device)
 
 
-def prompt_tokens(model: Any, prompt: Any, new_tokens: int) -> list[int]:
-    tokens = model.encode_prompt(prompt)
+def prompt_tokens(model: Any, tokens: list[int], new_tokens: int) -> list[int]:
+    """The same tokens, if they leave room for a completion."""
     require(tokens, "The prompt has no tokens.")
     require(len(tokens) + new_tokens <= model.context, f"A prompt of {len(tokens):,} tokens and a completion of up to "
             f"{new_tokens:,} exceed the model's context of {model.context:,}.")
@@ -208,14 +217,14 @@ def prompt_tokens(model: Any, prompt: Any, new_tokens: int) -> list[int]:
 
 
 def encode_prompts(model: Any, prompts: Sequence[Any], new_tokens: int) -> tuple[Tensor, Tensor]:
-    return padded(model, [prompt_tokens(model, prompt, new_tokens) for prompt in prompts], left=True)
+    return padded(model, [prompt_tokens(model, model.encode_prompt(x), new_tokens) for x in prompts], left=True)
 
 
-def encode_texts(model: Any, pairs: Sequence[tuple[Any, str]]) -> Texts:
+def encode_texts(model: Any, pairs: Sequence[tuple[Any, Any]]) -> Texts:
     """From prompts with their completions, which get the end token."""
-    completions = [[*model.encode(text), model.end_tokens[0]] for _, text in pairs]
-    prompts = [prompt_tokens(model, pair[0], len(tokens)) for pair, tokens in zip(pairs, completions, strict=True)]
-    return Texts(*padded(model, prompts, left=True), *padded(model, completions, left=False))
+    tokens = [model.encode_pair(*pair) for pair in pairs]
+    prompts = [prompt_tokens(model, prompt, len(completion)) for prompt, completion in tokens]
+    return Texts(*padded(model, prompts, left=True), *padded(model, [x for _, x in tokens], left=False))
 
 
 def decode_completions(model: Any, texts: Texts) -> list[str]:
@@ -274,14 +283,20 @@ def rows_in_epochs(rows: Sequence[Row], seed: int, taken: int) -> Iterator[Row]:
         epoch, first = epoch + 1, 0
 
 
+def reference_for(model: Any, lora_rank: int) -> nn.Module:
+    """A frozen copy. With LoRA the model is its own reference, when its adapters are switched off."""
+    return model.without_adapters() if lora_rank else copy.deepcopy(model).requires_grad_(False)
+
+
 class Agent(nn.Module):
     def __init__(self, args: Hyperparameters, observation_space: Any = None, action_space: Any = None,
                  model: nn.Module | None = None) -> None:
         """Text needs no spaces. `model` takes the place of the tiny transformer."""
         super().__init__()
         require(model is not None or not args.model, f"Open {args.model}, and give it to Agent as `model`.")
-        self.model = TinyTransformer(args.embedding_size, args.hidden_sizes) if model is None else model
-        self.reference = copy.deepcopy(self.model).requires_grad_(False)
+        require(args.model or not args.lora_rank, "--lora-rank needs --model.")
+        self.model: Any = TinyTransformer(args.embedding_size, args.hidden_sizes) if model is None else model
+        self.reference = reference_for(self.model, args.lora_rank)
         self.beta, self.max_new_tokens = args.beta, args.max_new_tokens
 
     def forward(self, texts: Texts) -> Tensor:
@@ -292,7 +307,11 @@ class Agent(nn.Module):
     def pair_rewards(self, rows: Sequence[Row]) -> tuple[Tensor, ...]:
         """Those of the chosen completions, and those of the rejected ones."""
         pairs = [(row["prompt"], row[side]) for side in ("chosen", "rejected") for row in rows]
-        return self(encode_texts(self.model, pairs)).chunk(2)
+        texts = encode_texts(self.model, pairs)
+        # Equal texts are scored once. Preferences that cancel then do so exactly, and leave Adam no rounding to follow.
+        distinct, places = torch.cat(texts, dim=1).unique(dim=0, return_inverse=True)
+        parts = distinct.split([part.shape[1] for part in texts], dim=1)
+        return self(Texts(*(x.to(part.dtype) for x, part in zip(parts, texts, strict=True))))[places].chunk(2)
 
     @torch.inference_mode()
     def reward(self, prompt: Any, completion: str) -> float:
@@ -355,6 +374,7 @@ import sys
 import time
 import zipfile
 import zlib
+from functools import partial
 
 import filelock
 import tyro
@@ -416,7 +436,7 @@ def seeded(seed: int, threads: int = 1) -> Iterator[None]:
 
 
 def make_agent(args: Args) -> Agent:
-    return Agent(args, model=extra("hugging_face").Pretrained(str(args.model)) if args.model else None)
+    return Agent(args, model=extra("hugging_face").Pretrained(str(args.model), args.lora_rank) if args.model else None)
 
 
 def choose_device(args: Args) -> str:
@@ -424,11 +444,11 @@ def choose_device(args: Args) -> str:
     return args.device if args.device != "auto" else "cuda" if is_large and torch.cuda.is_available() else "cpu"
 
 
-def read_rows(file: str | Path | None, columns: Sequence[str]) -> dict[str, Row]:
-    """The rows of the file, or of the default task, each under its place. `columns` must hold text."""
-    if file:
-        return extra("json_lines").read_rows(str(file), columns)
-    return {f"Row {n} of the sorting task": row for n, row in enumerate(sorting_rows("chosen" in columns), start=1)}
+def read_rows(args: Args, default_task: Callable[[], list[Row]]) -> dict[str, Row]:
+    """The rows of the file, or of the default task, each under its place."""
+    columns = {name.removesuffix("_column"): column for name, column in args if name.endswith("_column")}
+    return extra("json_lines").read_rows(str(args.data), columns) if args.data else {
+        f"Row {n} of the default task": row for n, row in enumerate(default_task(), start=1)}
 
 
 def check_rows(rows: dict[str, Row], subject: str, check: Callable[[Row], Any]) -> None:
@@ -439,20 +459,15 @@ def check_rows(rows: dict[str, Row], subject: str, check: Callable[[Row], Any]) 
             raise UsageError(f"{place} does not suit {subject}. {error}") from error
 
 
-def require_pair_fits(model: Any, row: Row) -> None:
-    longest = max(len(model.encode(row[side])) for side in ("chosen", "rejected"))
-    prompt_tokens(model, row["prompt"], longest + 1)  # with the end token
-
-
 class Task:
     """The pairs. A bad row is refused here, before any training."""
 
     def __init__(self, args: Args, model: nn.Module) -> None:
-        rows = read_rows(args.data, ["prompt", "chosen", "rejected"])
-        check_rows(rows, "the model", lambda row: require_pair_fits(model, row))
+        rows = read_rows(args, partial(sorting_rows, as_pairs=True))
+        check_rows(rows, "the model", lambda row: encode_texts(
+            model, [(row["prompt"], row[side]) for side in ("chosen", "rejected")]))
         self.training, self.held_out = split_rows(list(rows.values()), args.validation_fraction)
-        evaluated = self.held_out or self.training
-        self.evaluated = random.Random(0).sample(evaluated, len(evaluated))
+        self.evaluated = random.Random(0).sample(evaluated := self.held_out or self.training, len(evaluated))
         self.checksum = zlib.crc32(json.dumps(list(rows.values()) if args.data else []).encode())
 
 
@@ -525,12 +540,21 @@ def saved_args(saved: dict[str, Any], given: dict[str, Any]) -> Args:
     return args
 
 
+@torch.no_grad()
+def conduct(agent: Agent, saved: dict[str, Any]) -> Tensor:
+    """Some probabilities. A checkpoint holds them, so that its weights never run unnoticed in another network."""
+    chances = agent.model(*padded(agent.model, [[1, 0, 1, 1]], left=True), None, 2)[0][0, :, :64].softmax(dim=-1).cpu()
+    require(chances.allclose(saved.get("conduct", chances), 0.01, 1e-4), "This run had other networks or base weights.")
+    return chances
+
+
 def load_agent(path: str | Path) -> Agent:
     """The agent of a run folder or of a .pt file, on the CPU and in eval() mode."""
     saved = read_checkpoint(path)
     agent = make_agent(Args(**saved["args"]))
     agent.load_state_dict(saved["agent"])
-    return agent.eval()
+    conduct(agent.eval(), saved)
+    return agent
 
 
 class Run:
@@ -541,8 +565,7 @@ class Run:
         self.stack, self.callback, self.folder = stack, callback, Path(resume or flags.get("run_dir") or name)
         if resume and self.folder.exists():
             self.lock_folder()  # first: what another process could still change is not worth reading
-        if not resume:
-            self.require_no_run()  # already, as opening or pretraining a model is slow
+        self.require_no_run(resume)  # already, as opening or pretraining a model is slow
         origin = read_checkpoint(source) if (source := resume or flags.get("init_from")) else {}
         self.args = args = saved_args(origin["args"], flags) if resume else Args(**flags)
         self.saved, self.status, self.signalled_at, self.next_log = origin if resume else {}, "finished", math.inf, 0
@@ -554,7 +577,7 @@ class Run:
         stack.enter_context(seeded(args.seed + self.steps, args.num_threads))
         self.agent = make_agent(args).to(self.device)
         self.agent.load_state_dict(origin.get("agent", self.agent.state_dict()))
-        self.task = Task(args, self.agent.model)
+        self.task, _ = Task(args, self.agent.model), conduct(self.agent, self.saved)
         require(not resume or origin["data"]["checksum"] in (self.task.checksum, None),
                 "--data does not hold the data that this run began with.")
 
@@ -564,10 +587,9 @@ class Run:
         except OSError as error:
             raise UsageError(f"Cannot lock {self.folder}. Is it a file, or is another process in it? {error}") from None
 
-    def require_no_run(self) -> None:
-        names = "checkpoint.pt", "best.pt", "config.json", "result.json"
-        require(not any((self.folder / name).exists() for name in names),
-                f"{self.folder} holds a run. Choose another, or use --resume.")
+    def require_no_run(self, resume: Any = None) -> None:
+        names = {"checkpoint.pt", "best.pt", "config.json", "result.json"} & {x.name for x in self.folder.glob("*")}
+        require(resume or not names, f"{self.folder} holds a run. Choose another, or use --resume.")
 
     @contextlib.contextmanager
     def training(self, **parts: Any) -> Iterator[None]:
@@ -670,7 +692,7 @@ class Run:
         as_numbers("agent's weight", [weight.sum().item() for weight in self.agent.state_dict().values()])
         head = {"format": 2, "script": SCRIPT, "args": self.args.model_dump(exclude={"run_dir", "resume", "init_from"}),
                 "agent": self.agent.state_dict(), "data": {"checksum": self.task.checksum}, "exports": self.exports}
-        state = only or {name: part.state_dict() for name, part in self.parts.items()}
+        state = (only or {key: x.state_dict() for key, x in self.parts.items()}) | {"conduct": conduct(self.agent, {})}
         write_atomically(self.folder / file, head | state | {name: getattr(self, name) for name in PROGRESS})
 
 

@@ -10,6 +10,8 @@ become more likely, token by token, as far as PPO's clip and a penalty for leavi
 Shao et al. 2024, DeepSeekMath: Pushing the Limits of Mathematical Reasoning in Open Language Models,
 https://arxiv.org/abs/2402.03300
 Liu et al. 2025, Understanding R1-Zero-Like Training: A Critical Perspective, https://arxiv.org/abs/2503.20783
+Yu et al. 2025, DAPO: An Open-Source LLM Reinforcement Learning System at Scale, https://arxiv.org/abs/2503.14476
+Zheng et al. 2025, Group Sequence Policy Optimization, https://arxiv.org/abs/2507.18071
 
 Repeat:
   1. Draw some prompts, and sample a group of completions for each.
@@ -27,10 +29,11 @@ tiny transformer is pretrained here, on a corpus that sorts digits a quarter of 
 import copy
 import difflib
 import random
+import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -42,24 +45,35 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Row = dict[str, Any]  # a prompt, and the columns that go with it
 
 
+def without_rounding(log_ratio: Tensor) -> Tensor:
+    """Two passes through equal weights can differ by rounding, which Adam would follow. That becomes exactly 0."""
+    return log_ratio - (log_ratio * (log_ratio.abs() < 1e-4)).detach()
+
+
 def group_advantages(reward: Tensor, dr_grpo: bool) -> Tensor:
     """A = (r - mean r) / (std r + 1e-4) within each row of [prompts, group], by the sample's std.
 
     Dr. GRPO does not divide, as that gives most weight to the prompts that are too easy or too hard.
     """
-    centred = reward - reward.mean(dim=1, keepdim=True)
-    return centred if dr_grpo else centred / (reward.std(dim=1, keepdim=True) + 1e-4)
+    gain = reward - reward[:, :1]  # so that equal rewards give exactly 0, which their rounded mean would not
+    centred = gain - gain.mean(dim=1, keepdim=True)
+    return centred if dr_grpo else centred / (gain.std(dim=1, keepdim=True) + 1e-4)
 
 
-def clipped_token_losses(log_ratio: Tensor, advantage: Tensor, clip_coef: float) -> Tensor:
-    """-min(ρ A, clip(ρ, 1 - ε, 1 + ε) A), with ρ = π / π_old. log_ratio is [batch, tokens], and A is [batch]."""
+def clipped_token_losses(log_ratio: Tensor, advantage: Tensor, clip_coef: float, clip_high: float) -> Tensor:
+    """-min(ρ A, clip(ρ, 1 - ε, 1 + ε_high) A), with ρ = π / π_old. log_ratio is [batch, tokens], and A is [batch]."""
     ratio, advantage = log_ratio.exp(), advantage.unsqueeze(-1)
-    return -torch.min(ratio * advantage, ratio.clamp(1 - clip_coef, 1 + clip_coef) * advantage)
+    return -torch.min(ratio * advantage, ratio.clamp(1 - clip_coef, 1 + clip_high) * advantage)
+
+
+def sequence_log_ratio(log_ratio: Tensor, mask: Tensor) -> Tensor:
+    """GSPO gives each token its completion's ratio, (π(y|x) / π_old(y|x))^(1/|y|). All are [batch, tokens]."""
+    return ((log_ratio * mask).sum(dim=1, keepdim=True) / mask.sum(dim=1, keepdim=True)).expand_as(log_ratio)
 
 
 def reference_kl(log_prob: Tensor, reference_log_prob: Tensor) -> Tensor:
     """π_ref / π - log(π_ref / π) - 1 for each token: never negative, and KL(π ‖ π_ref) on average under π."""
-    log_ratio = reference_log_prob - log_prob
+    log_ratio = without_rounding(reference_log_prob - log_prob)
     return log_ratio.exp() - log_ratio - 1
 
 
@@ -71,20 +85,30 @@ def completion_mean(x: Tensor, mask: Tensor, fixed_length: int | None) -> Tensor
     return ((x * mask).sum(dim=1) / (fixed_length or mask.sum(dim=1))).mean()
 
 
+def token_mean(x: Tensor, mask: Tensor) -> Tensor:
+    """DAPO's Σ_i Σ_t x_it / Σ_i |y_i|, in which each token counts the same, however long its completion is."""
+    return (x * mask).sum() / mask.sum()
+
+
 class Hyperparameters(BaseModel):
     """Trains a language model with GRPO, on prompts whose completions a function can score."""
 
     data: str | Path | None = None  # A JSON Lines file with a `prompt` in each row. By default, digits to sort.
+    prompt_column: str = "prompt"  # The file's name for the prompts.
+    answer_column: str = "answer"  # The file's name for the column that the built-in rewards read.
     total_timesteps: PositiveInt = 16_000  # The budget of completions; 2,048 with --model.
     model: str | Path | None = None  # A Hugging Face causal model, by name or folder. By default, a tiny transformer.
     reward: str = "exact_match"  # exact_match, similarity, or file.py:function of (prompt, completion, **columns).
-    learning_rate: PositiveFloat = 3e-4  # Adam's step size; 1e-5 with --model.
+    learning_rate: PositiveFloat = 3e-4  # Adam's step size; 1e-5 with --model, and 1e-4 with --lora-rank.
+    lora_rank: NonNegativeInt = 0  # With --model: train LoRA adapters of this rank, and not all the weights.
     anneal_lr: bool = True  # Lower the learning rate linearly to 0 over the budget.
     num_prompts: PositiveInt = 8  # Prompts in each round.
     group_size: Annotated[int, Field(ge=2)] = 8  # Completions of each prompt.
     update_epochs: PositiveInt = 1  # Passes over a round's completions.
     num_minibatches: PositiveInt = 2  # Gradient steps in each pass. More take less memory.
+    loss: Literal["grpo", "dapo", "gspo"] = "grpo"  # dapo and gspo bring their papers' clips, and no KL.
     clip_coef: PositiveFloat = 0.2  # ε, how far a token's probability ratio may move from 1 and still earn credit.
+    clip_high: PositiveFloat | None = None  # ε_high, another limit for a ratio that rises.
     kl_coef: NonNegativeFloat = 0.01  # β, the weight of the KL from the first model; 0 keeps no copy of it.
     dr_grpo: bool = False  # Divide neither by a group's standard deviation nor by a completion's own length.
     max_grad_norm: PositiveFloat = 1.0  # The gradient is scaled down to this length if it is longer.
@@ -97,7 +121,9 @@ class Hyperparameters(BaseModel):
     def model_post_init(self, context: Any) -> None:
         """The defaults above suit the tiny transformer on its own task."""
         others = {"max_new_tokens": 64} if self.model or self.data else dict[str, float]()
-        others |= {"learning_rate": 1e-5, "total_timesteps": 2048} if self.model else {}
+        others |= {"learning_rate": 1e-4 if self.lora_rank else 1e-5, "total_timesteps": 2048} if self.model else {}
+        others |= {"grpo": {}, "dapo": {"clip_high": 0.28, "kl_coef": 0.0},
+                   "gspo": {"clip_coef": 3e-4, "clip_high": 4e-4, "kl_coef": 0.0}}[self.loss]
         vars(self).update({name: value for name, value in others.items() if name not in self.model_fields_set})
 
 
@@ -141,7 +167,7 @@ class Block(nn.Module):
 class TinyTransformer(nn.Module):
     """A language model of bytes.
 
-    This file uses a model only through `context`, `end_tokens` and the four methods below. Any module that has them can
+    This file uses a model only through `context`, `end_tokens` and the methods below. Any module that has them can
     take its place, as a Hugging Face model does with --model.
     """
 
@@ -155,12 +181,12 @@ class TinyTransformer(nn.Module):
         for embedding in (self.tokens, self.places):
             nn.init.normal_(embedding.weight, std=0.1)
 
-    def encode(self, text: str) -> list[int]:
-        return list(text.encode())
-
     def encode_prompt(self, prompt: Any) -> list[int]:
-        require(isinstance(prompt, str), "The prompt must be text, as the model has no chat template.")
-        return self.encode(prompt)
+        require(isinstance(prompt, str), "The prompt and the replies must be text, as the model has no chat template.")
+        return list(prompt.encode())
+
+    def encode_pair(self, prompt: Any, reply: Any) -> tuple[list[int], list[int]]:
+        return self.encode_prompt(prompt), [*self.encode_prompt(reply), *self.end_tokens]
 
     def decode(self, tokens: list[int]) -> str:
         return bytes(tokens).decode(errors="replace")
@@ -226,8 +252,8 @@ def padded(model: nn.Module, rows: Sequence[list[int]], left: bool) -> tuple[Ten
     return tokens.to(device), mask.to(device)
 
 
-def prompt_tokens(model: Any, prompt: Any, new_tokens: int) -> list[int]:
-    tokens = model.encode_prompt(prompt)
+def prompt_tokens(model: Any, tokens: list[int], new_tokens: int) -> list[int]:
+    """The same tokens, if they leave room for a completion."""
     require(tokens, "The prompt has no tokens.")
     require(len(tokens) + new_tokens <= model.context, f"A prompt of {len(tokens):,} tokens and a completion of up to "
             f"{new_tokens:,} exceed the model's context of {model.context:,}.")
@@ -235,14 +261,14 @@ def prompt_tokens(model: Any, prompt: Any, new_tokens: int) -> list[int]:
 
 
 def encode_prompts(model: Any, prompts: Sequence[Any], new_tokens: int) -> tuple[Tensor, Tensor]:
-    return padded(model, [prompt_tokens(model, prompt, new_tokens) for prompt in prompts], left=True)
+    return padded(model, [prompt_tokens(model, model.encode_prompt(x), new_tokens) for x in prompts], left=True)
 
 
-def encode_texts(model: Any, pairs: Sequence[tuple[Any, str]]) -> Texts:
+def encode_texts(model: Any, pairs: Sequence[tuple[Any, Any]]) -> Texts:
     """From prompts with their completions, which get the end token."""
-    completions = [[*model.encode(text), model.end_tokens[0]] for _, text in pairs]
-    prompts = [prompt_tokens(model, pair[0], len(tokens)) for pair, tokens in zip(pairs, completions, strict=True)]
-    return Texts(*padded(model, prompts, left=True), *padded(model, completions, left=False))
+    tokens = [model.encode_pair(*pair) for pair in pairs]
+    prompts = [prompt_tokens(model, prompt, len(completion)) for prompt, completion in tokens]
+    return Texts(*padded(model, prompts, left=True), *padded(model, [x for _, x in tokens], left=False))
 
 
 def decode_completions(model: Any, texts: Texts) -> list[str]:
@@ -302,11 +328,14 @@ def rows_in_epochs(rows: Sequence[Row], seed: int, taken: int) -> Iterator[Row]:
 
 
 def answer_text(answer: Any) -> str:
-    """A table's 12.0 is the answer 12."""
-    return str(int(answer) if isinstance(answer, float) and answer.is_integer() else answer).strip()
+    """A table's 12.0 is the answer 12. In GSM8K, the answer follows the working and "####"."""
+    return str(int(answer) if isinstance(answer, float) and answer.is_integer() else answer).split("####")[-1].strip()
 
 
 def exact_match(prompt: Any, completion: str, answer: Any, **_: Any) -> float:
+    """Where the answer shows its working, the completion may too, and its last number counts."""
+    if "####" in str(answer) and (numbers := re.findall(r"-?\d+(?:\.\d+)?", completion.replace(",", ""))):
+        return float(re.sub(r"\.0+$", "", numbers[-1]) == answer_text(answer).replace(",", ""))
     return float(completion.strip() == answer_text(answer))
 
 
@@ -327,13 +356,19 @@ def score(reward: Callable, rows: Sequence[Row], completions: Sequence[str]) -> 
     return rewards
 
 
+def reference_for(model: Any, lora_rank: int) -> nn.Module:
+    """A frozen copy. With LoRA the model is its own reference, when its adapters are switched off."""
+    return model.without_adapters() if lora_rank else copy.deepcopy(model).requires_grad_(False)
+
+
 class Agent(nn.Module):
     def __init__(self, args: Hyperparameters, observation_space: Any = None, action_space: Any = None,
                  model: nn.Module | None = None) -> None:
         """Text needs no spaces. `model` takes the place of the tiny transformer."""
         super().__init__()
         require(model is not None or not args.model, f"Open {args.model}, and give it to Agent as `model`.")
-        self.model = TinyTransformer(args.embedding_size, args.hidden_sizes) if model is None else model
+        require(args.model or not args.lora_rank, "--lora-rank needs --model.")
+        self.model: Any = TinyTransformer(args.embedding_size, args.hidden_sizes) if model is None else model
         self.max_new_tokens = args.max_new_tokens
 
     def act_on_many(self, prompts: Sequence[Any], greedy: bool = True) -> list[str]:
@@ -355,13 +390,15 @@ def minibatches(tensors: Sequence[Tensor], epochs: int, count: int) -> Iterator[
 
 def update(agent: Agent, reference: nn.Module, optimizer: torch.optim.Optimizer, args: Hyperparameters, texts: Texts,
            old_log_prob: Tensor, advantage: Tensor) -> dict[str, Tensor]:
-    fixed_length = args.max_new_tokens if args.dr_grpo else None
-    log_prob = completion_log_probs(agent.model, texts)
-    token_losses = clipped_token_losses(log_prob - old_log_prob, advantage, args.clip_coef)
-    losses = {"policy_loss": completion_mean(token_losses, texts.completion_mask, fixed_length)}
+    log_prob, mask = completion_log_probs(agent.model, texts), texts.completion_mask
+    log_ratio = sequence_log_ratio(log_prob - old_log_prob, mask) if args.loss == "gspo" else log_prob - old_log_prob
+    clip_high = args.clip_high or args.clip_coef
+    terms = {"policy_loss": clipped_token_losses(log_ratio, advantage, args.clip_coef, clip_high)}
     if args.kl_coef:
-        kl = reference_kl(log_prob, completion_log_probs(reference, texts))
-        losses["kl"] = completion_mean(kl, texts.completion_mask, fixed_length)
+        terms["kl"] = reference_kl(log_prob, completion_log_probs(reference, texts))
+    fixed_length = args.max_new_tokens if args.dr_grpo else None
+    losses = {name: token_mean(x, mask) if args.loss == "dapo" else completion_mean(x, mask, fixed_length)
+              for name, x in terms.items()}
 
     optimizer.zero_grad()
     (losses["policy_loss"] + args.kl_coef * losses.get("kl", 0)).backward()
@@ -377,7 +414,7 @@ def learn(run: "Run", args: Hyperparameters) -> None:
             f"--num-prompts × --group-size is {size}, and must lie between --num-minibatches and --total-timesteps.")
     if run.has_new_agent and not (args.model or args.data):
         pretrain(agent.model, run.task.training, args.pretrain_updates)
-    reference = copy.deepcopy(agent.model).requires_grad_(False) if args.kl_coef else nn.Module()
+    reference = reference_for(agent.model, args.lora_rank) if args.kl_coef else nn.Module()
     optimizer = torch.optim.Adam(agent.parameters(), args.learning_rate, fused=True)
     coming_rows = rows_in_epochs(run.task.training, run.args.seed, taken=run.steps // args.group_size)
 
@@ -392,31 +429,30 @@ def learn(run: "Run", args: Hyperparameters) -> None:
             texts, old_log_probs = generate(agent.model, prompt, mask, args.max_new_tokens, greedy=False)
 
             # 2. Score them against their group.
-            rewards = score(run.task.reward, rows, decode_completions(agent.model, texts))
-            advantages = group_advantages(torch.tensor(rewards, device=run.device).view(shape), args.dr_grpo)
+            rewards = score(run.task.reward, rows, completions := decode_completions(agent.model, texts))
+            advantages = group_advantages(torch.tensor(rewards, dtype=torch.double).view(shape), args.dr_grpo)
 
             # 3. Take the gradient steps.
-            batch = [advantages, *(x.unflatten(0, shape) for x in (old_log_probs, *texts))]
+            batch = [advantages.to(old_log_probs), *(x.unflatten(0, shape) for x in (old_log_probs, *texts))]
             for advantage, old_log_prob, *parts in minibatches(batch, args.update_epochs, args.num_minibatches):
                 losses = update(agent, reference, optimizer, args, Texts(*parts), old_log_prob, advantage)
-            run.note_completions(rewards, lengths=texts.completion_mask.sum(dim=1).tolist())
+            run.note_completions(rows, completions, rewards, lengths=texts.completion_mask.sum(dim=1).tolist())
             run.log(losses)
 
 
 # ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
 import contextlib
 import importlib.util
-import inspect
 import json
 import math
 import os
-import runpy
 import shlex
 import signal
 import sys
 import time
 import zipfile
 import zlib
+from functools import partial
 
 import filelock
 import tyro
@@ -478,7 +514,7 @@ def seeded(seed: int, threads: int = 1) -> Iterator[None]:
 
 
 def make_agent(args: Args) -> Agent:
-    return Agent(args, model=extra("hugging_face").Pretrained(str(args.model)) if args.model else None)
+    return Agent(args, model=extra("hugging_face").Pretrained(str(args.model), args.lora_rank) if args.model else None)
 
 
 def choose_device(args: Args) -> str:
@@ -486,11 +522,11 @@ def choose_device(args: Args) -> str:
     return args.device if args.device != "auto" else "cuda" if is_large and torch.cuda.is_available() else "cpu"
 
 
-def read_rows(file: str | Path | None, columns: Sequence[str]) -> dict[str, Row]:
-    """The rows of the file, or of the default task, each under its place. `columns` must hold text."""
-    if file:
-        return extra("json_lines").read_rows(str(file), columns)
-    return {f"Row {n} of the sorting task": row for n, row in enumerate(sorting_rows("chosen" in columns), start=1)}
+def read_rows(args: Args, default_task: Callable[[], list[Row]]) -> dict[str, Row]:
+    """The rows of the file, or of the default task, each under its place."""
+    columns = {name.removesuffix("_column"): column for name, column in args if name.endswith("_column")}
+    return extra("json_lines").read_rows(str(args.data), columns) if args.data else {
+        f"Row {n} of the default task": row for n, row in enumerate(default_task(), start=1)}
 
 
 def check_rows(rows: dict[str, Row], subject: str, check: Callable[[Row], Any]) -> None:
@@ -503,31 +539,22 @@ def check_rows(rows: dict[str, Row], subject: str, check: Callable[[Row], Any]) 
 
 def find_reward(name: str, rows: dict[str, Row]) -> Callable:
     """The function that --reward names, once it is known to take every row's columns."""
-    if name in (built_in := {"exact_match": exact_match, "similarity": similarity}):
-        check_rows(rows, f"--reward {name}", lambda row: require(
-            isinstance(row.get("answer"), str | int | float), "It has no text or number in `answer`."))
-        return built_in[name]
-    file, _, function = name.rpartition(":")
-    require(file.endswith(".py"), f"--reward must be file.py:function, exact_match or similarity, not {name}.")
-    require(Path(file).is_file(), f"There is no file {file} for --reward.")
-    sys.path += {os.path.abspath(Path(file).parent)} - set(sys.path)  # for its own imports
-    reward: Any = runpy.run_path(file).get(function)
-    require(callable(reward), f"{file} has no function {function} for --reward.")
-    bind, call = inspect.signature(reward).bind, f"--reward {name}, called with (prompt, completion, **other_columns)"
-    check_rows(rows, call, lambda row: bind(row["prompt"], "", **other_columns(row)))
-    return reward
+    if name not in (built_in := {"exact_match": exact_match, "similarity": similarity}):
+        return extra("user_code").find("--reward", name, rows, ("prompt", "completion"))
+    check_rows(rows, f"--reward {name}", lambda row: require(isinstance(row.get("answer"), str | int | float), (
+        f"It has no text or number in `answer`. Its columns are {', '.join(row)}. Name one with --answer-column.")))
+    return built_in[name]
 
 
 class Task:
     """The rows and their reward. A bad row is refused here, before any training."""
 
     def __init__(self, args: Args, model: nn.Module) -> None:
-        rows = read_rows(args.data, ["prompt"])
+        rows = read_rows(args, partial(sorting_rows, as_pairs=False))
         self.reward = find_reward(args.reward, rows)
-        check_rows(rows, "the model", lambda row: prompt_tokens(model, row["prompt"], args.max_new_tokens))
+        check_rows(rows, "the model", lambda row: encode_prompts(model, [row["prompt"]], args.max_new_tokens))
         self.training, self.held_out = split_rows(list(rows.values()), args.validation_fraction)
-        evaluated = self.held_out or self.training
-        self.evaluated = random.Random(0).sample(evaluated, len(evaluated))
+        self.evaluated = random.Random(0).sample(evaluated := self.held_out or self.training, len(evaluated))
         self.checksum = zlib.crc32(json.dumps(list(rows.values()) if args.data else []).encode())
 
 
@@ -540,13 +567,11 @@ def evaluated_batches(task: Task, args: Args, on_step: Callable) -> Iterator[lis
 
 def evaluate(agent: Agent, task: Task, args: Args, on_step: Callable) -> tuple[list[float], dict[str, float]]:
     """The reward of each held-out prompt's completion, and their mean length."""
-    rewards, characters = list[float](), 0
     with seeded(args.seed + 2**31, args.num_threads):
-        for rows in evaluated_batches(task, args, on_step):
-            completions = agent.act_on_many([row["prompt"] for row in rows], args.eval_greedy)
-            rewards += score(task.reward, rows, completions)
-            characters += sum(map(len, completions))
-    return rewards, {"completion_characters": characters / len(rewards)}
+        completions = [text for rows in evaluated_batches(task, args, on_step)
+                       for text in agent.act_on_many([row["prompt"] for row in rows], args.eval_greedy)]
+        rewards = score(task.reward, task.evaluated[:len(completions)], completions)
+    return rewards, {"completion_characters": sum(map(len, completions)) / len(rewards)}
 
 
 def plain(value: Any, array: Callable = torch.tensor) -> Any:
@@ -602,12 +627,21 @@ def saved_args(saved: dict[str, Any], given: dict[str, Any]) -> Args:
     return args
 
 
+@torch.no_grad()
+def conduct(agent: Agent, saved: dict[str, Any]) -> Tensor:
+    """Some probabilities. A checkpoint holds them, so that its weights never run unnoticed in another network."""
+    chances = agent.model(*padded(agent.model, [[1, 0, 1, 1]], left=True), None, 2)[0][0, :, :64].softmax(dim=-1).cpu()
+    require(chances.allclose(saved.get("conduct", chances), 0.01, 1e-4), "This run had other networks or base weights.")
+    return chances
+
+
 def load_agent(path: str | Path) -> Agent:
     """The agent of a run folder or of a .pt file, on the CPU and in eval() mode."""
     saved = read_checkpoint(path)
     agent = make_agent(Args(**saved["args"]))
     agent.load_state_dict(saved["agent"])
-    return agent.eval()
+    conduct(agent.eval(), saved)
+    return agent
 
 
 class Run:
@@ -618,8 +652,7 @@ class Run:
         self.stack, self.callback, self.folder = stack, callback, Path(resume or flags.get("run_dir") or name)
         if resume and self.folder.exists():
             self.lock_folder()  # first: what another process could still change is not worth reading
-        if not resume:
-            self.require_no_run()  # already, as opening or pretraining a model is slow
+        self.require_no_run(resume)  # already, as opening or pretraining a model is slow
         origin = read_checkpoint(source) if (source := resume or flags.get("init_from")) else {}
         self.args = args = saved_args(origin["args"], flags) if resume else Args(**flags)
         self.saved, self.status, self.signalled_at, self.next_log = origin if resume else {}, "finished", math.inf, 0
@@ -631,7 +664,7 @@ class Run:
         stack.enter_context(seeded(args.seed + self.steps, args.num_threads))
         self.agent = make_agent(args).to(self.device)
         self.agent.load_state_dict(origin.get("agent", self.agent.state_dict()))
-        self.task = Task(args, self.agent.model)
+        self.task, _ = Task(args, self.agent.model), conduct(self.agent, self.saved)
         require(not resume or origin["data"]["checksum"] in (self.task.checksum, None),
                 "--data does not hold the data that this run began with.")
 
@@ -641,10 +674,9 @@ class Run:
         except OSError as error:
             raise UsageError(f"Cannot lock {self.folder}. Is it a file, or is another process in it? {error}") from None
 
-    def require_no_run(self) -> None:
-        names = "checkpoint.pt", "best.pt", "config.json", "result.json"
-        require(not any((self.folder / name).exists() for name in names),
-                f"{self.folder} holds a run. Choose another, or use --resume.")
+    def require_no_run(self, resume: Any = None) -> None:
+        names = {"checkpoint.pt", "best.pt", "config.json", "result.json"} & {x.name for x in self.folder.glob("*")}
+        require(resume or not names, f"{self.folder} holds a run. Choose another, or use --resume.")
 
     @contextlib.contextmanager
     def training(self, **parts: Any) -> Iterator[None]:
@@ -701,9 +733,16 @@ class Run:
         if time.monotonic() >= self.signalled_at + patience:
             raise self.ending
 
-    def note_completions(self, rewards: list[float], lengths: list[int]) -> None:
+    def note_completions(self, rows: list[Row], completions: list[Any], rewards: list[float], lengths: list) -> None:
         self.steps, self.recent_returns = self.steps + len(rewards), [*self.recent_returns, *rewards][-100:]
         self.write_scalars({"episodic_return": np.mean(rewards), "episodic_length": np.mean(lengths)}, "charts/")
+        lines = [json.dumps({"step": self.steps, "prompt": row["prompt"], "completion": text, "reward": reward}) + "\n"
+                 for row, text, reward in zip(rows[:8], completions, rewards, strict=False)]
+        self.events.add_text("completions", "    " + "    ".join(lines), self.steps)  # indented, so never as Markdown
+        if (log := self.folder / "completions.jsonl").is_symlink() or (log.exists() and log.stat().st_nlink > 1):
+            log.unlink()  # a link is never written through
+        with log.open("a") as file:
+            file.writelines(lines)
 
     def continues(self, steps: int) -> bool:
         """Whether to go on for `steps` more. Evaluates and saves when each is due."""
@@ -751,7 +790,7 @@ class Run:
         as_numbers("agent's weight", [weight.sum().item() for weight in self.agent.state_dict().values()])
         head = {"format": 2, "script": SCRIPT, "args": self.args.model_dump(exclude={"run_dir", "resume", "init_from"}),
                 "agent": self.agent.state_dict(), "data": {"checksum": self.task.checksum}, "exports": self.exports}
-        state = only or {name: part.state_dict() for name, part in self.parts.items()}
+        state = (only or {key: x.state_dict() for key, x in self.parts.items()}) | {"conduct": conduct(self.agent, {})}
         write_atomically(self.folder / file, head | state | {name: getattr(self, name) for name in PROGRESS})
 
 

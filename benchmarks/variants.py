@@ -13,7 +13,10 @@ OWN_PROBLEM = f"{DATA} ppo_snake a3c_mario"
 GROUPS: dict[str, tuple[str, str]] = {
     # They write their policies with torch.distributions. The others write out the formulas.
     "distributions": ("vpg a2c a2c_icm gail airl", "CategoricalPolicy GaussianPolicy"),
-    "text": ("dpo grpo", "Args.device Args.eval_envs Args.eval_episodes Args.eval_every Args.model_post_init "
+    "turns": ("grpo_multiturn", "Args.env_id Args.render Task evaluate play"),
+    "distilled text": ("distill", "Args.model_post_init Task evaluate make_agent"),
+    "text": ("distill dpo grpo grpo_multiturn",
+             "Args.device Args.eval_envs Args.eval_episodes Args.eval_every Args.model_post_init "
              "Args.render Run.__init__ Run.evaluate Run.save Run.training load_agent plain play read_checkpoint "
              "saved_args train"),
     "rewarded text": ("grpo", "Task evaluate"),

@@ -15,7 +15,7 @@ OFFLINE = {"iql", "td3_bc"}
 # A step is an example that is learned from, so there is no rollout and no training episode.
 SUPERVISED = OFFLINE | {"actor_critic_multilabel", "bc", "dpo"}
 # They read and write text, and are evaluated at step 0 too.
-LANGUAGE = {"dpo", "grpo"}
+LANGUAGE = {"distill", "dpo", "grpo", "grpo_multiturn"}
 # It takes a game, not an environment, and acts on its positions.
 GAMES = {"alphazero"}
 # The problem is in the file, so there is no --env-id, and no way to plant a fault in an environment.

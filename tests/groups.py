@@ -28,4 +28,4 @@ REPRESENTATIVES = {"a3c_continuous", "ddpg_portfolio", "gail", "maddpg", "ppo_at
 
 # Each group with the flag, or the module's attribute, that its members have and no other script has.
 MARKS = {"buffer_size": REPLAYING | {"alphazero"}, "clipped_surrogate_loss": CLIPPED, "gae_lambda": GAE,
-         "num_minibatches": MINIBATCHED | {"grpo"}, "scale_to_bounds": BOUNDED}
+         "num_minibatches": MINIBATCHED | {"grpo", "grpo_multiturn"}, "scale_to_bounds": BOUNDED}

@@ -115,6 +115,7 @@ class Script:
         if self.name in OWN_PROBLEM:
             assert not (env or options)
             tiny |= {"reward": "similarity"} if self.name == "grpo" else {}  # so little training matches no answer
+            tiny |= {"pretrain_updates": 40} if self.name == "grpo_multiturn" else {}  # or no guess is a digit
             return tiny | ({"validation_fraction": 0.002} if "signal" in self.defaults else {}) | flags
         options = self.toy_options(**options or {})
         task = {} if "env_id" in flags else {"env_id": f"{ENVS}:{env or self.toy}", "env_kwargs": options}

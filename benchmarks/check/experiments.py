@@ -79,7 +79,10 @@ ALSO_OFFLINE = (probes.discounting, probes.time_limits, probes.fixed_targets, pr
 FROM_GAMES_AND_TEXT = (
     Experiment(game_probes.nim, lambda subject: subject.plays),
     Experiment(text_probes.padding, lambda subject: subject.writes),
-    Experiment(text_probes.rewarded_text, lambda subject: subject.has("group_size"), (text_probes.padding,)),
+    Experiment(text_probes.rewarded_text, lambda subject: subject.has("group_size", "reward"), (text_probes.padding,)),
+    Experiment(text_probes.own_tokens, lambda subject: subject.has("max_turns"), (text_probes.padding,)),
+    Experiment(text_probes.heeded_message, lambda subject: subject.has("max_turns"), (text_probes.own_tokens,)),
+    Experiment(text_probes.teachers_odds, lambda subject: subject.has("teacher"), (text_probes.padding,)),
     Experiment(text_probes.optimal_policy, lambda subject: subject.writes and subject.has("beta"),
                (text_probes.padding,)),
 )

@@ -15,8 +15,9 @@ from .diagnosis import Diagnosis, Unchecked
 
 # These have no one right answer, or are judged by the experiments.
 NOT_MATHEMATICS = {name for names in {
-    "networks": "tanh_mlp relu_mlp conv_net layer_norm_mlp make_policy image_encoder",
-    "loops": "learn update ppo_update update_curiosity update_model validate pretrain work reports",
+    "networks": "tanh_mlp relu_mlp conv_net layer_norm_mlp make_policy image_encoder reference_for",
+    "loops": "learn update ppo_update update_curiosity update_model validate pretrain work reports "
+             "pretrain_on_games teach_sorting",
     "collecting": "collect_rollout collect_joint_rollout collect_masked_rollout collect_scored_rollout step_games "
                   "collect_sequences collect_with_graph normalize_rollout in_standard_units replayed assess "
                   "lives_left",
@@ -24,7 +25,8 @@ NOT_MATHEMATICS = {name for names in {
     "spaces": "is_image action_parts assemble",
     "ranks": "join_ranks rank_and_count from_rank_zero from_all_ranks copy_from_rank_zero sum_over_ranks",
     "tasks": "preprocessed make_level balance_pole swing_up built_in_controllers built_in_steps lines_through "
-             "alpha_beta random_graphs_like attempts_at_sorting sorting_rows answer_text exact_match similarity",
+             "alpha_beta random_graphs_like attempts_at_sorting sorting_rows answer_text exact_match similarity "
+             "guessing_rows",
     "data": "as_columns filled split_examples fit_columns columns_of encode_prompts encode_texts decode_completions "
             "split_rows rows_in_epochs other_columns score",
 }.values() for name in names.split()}

@@ -30,7 +30,8 @@ HARDER = ("ppo_discrete-lunarlander", "ppo_continuous-halfcheetah", "ppo_continu
 OVERVIEW = (("vpg-cartpole", "a2c-defaults", "trpo-cartpole", "ppo_discrete-defaults"),
             ("ddpg-pendulum", "naf-pendulum", "td3-defaults", "sac_continuous-defaults"))
 STEP_NAMES = {"bc": "Examples", "actor_critic_multilabel": "Examples", "iql": "Logged steps", "td3_bc": "Logged steps",
-              "alphazero": "Moves", "grpo": "Completions", "dpo": "Pairs"}
+              "alphazero": "Moves", "grpo": "Completions", "dpo": "Pairs", "distill": "Completions",
+              "grpo_multiturn": "Episodes"}
 
 
 def env_name(task: Task) -> str:

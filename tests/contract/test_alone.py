@@ -8,7 +8,7 @@ import types
 import numpy as np
 import pytest
 import torch
-from exemptions import OWN_PROBLEM, TEAMS
+from exemptions import LANGUAGE, OWN_PROBLEM, TEAMS
 from groups import VARIANTS
 from gymnasium import spaces
 from kit import among, assert_refused, halves, only, weights
@@ -50,7 +50,7 @@ def upper_half(name):
 
 def test_the_upper_half_makes_an_agent_that_acts(script):
     upper = upper_half(script.name)
-    if script.name in ("dpo", "grpo"):
+    if script.name in LANGUAGE:
         assert isinstance(upper.Agent(upper.Hyperparameters(), None, None).act("31="), str)
         return
     script.finished_run()

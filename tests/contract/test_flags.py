@@ -16,7 +16,8 @@ RUN_FLAGS = ["env_kwargs", "seed", "device", "num_threads", "run_dir", "eval_eve
 TESTED_ELSEWHERE = ["async_envs", "demos", "data", "test_data", "labels", "num_labels", "predict", "sticky_actions",
                     "share_parameters", "stop_at_flag", "num_workers", "detect_atari", "assets", "ignore_columns",
                     "ignore_row_numbers", "compile", "bfloat16", "hindsight_fraction", "model", "opponent_depth",
-                    "human"]
+                    "human", "critic_keys", "lora_rank", "teacher", "environment", "loss", "clip_high", "prompt_column",
+                    "answer_column", "chosen_column", "rejected_column"]
 # A changed value for each flag that halving, adding one or negating would not show in a tiny run.
 CHANGES = {"hidden_sizes": [8, 4], "clip_coef": 1e-4, "max_grad_norm": 1e-3, "target_kl": 1e-9, "num_steps": 4,
            "num_minibatches": 1, "train_frequency": 2, "buffer_size": 10, "cg_iterations": 1, "eigen_every": 1,

@@ -124,6 +124,6 @@ def test_a_learned_reward_pays_for_the_rewired_pendulum(copies):
 
 def test_the_sums_suit_both_language_scripts(copies):
     runpy.run_path(sums.__file__, run_name="__main__")
-    row = [*copies("dpo").read_rows("sums.jsonl", ["prompt", "chosen", "rejected"]).values()][40]
+    row = [*copies("dpo").read_rows(copies("dpo").Args(data="sums.jsonl"), list).values()][40]
     assert (row["prompt"][1]["content"], row["chosen"]) == ("What is 2 + 9?", "11")
     assert [sums.score(completion=text, **row) for text in (" 11", "2 + 9 = 11.", "11 or 12", "")] == [1, 0.5, 0, 0]

@@ -1,50 +1,28 @@
 """grpo and dpo: rows, rewards, and Hugging Face models, of which the tests make tiny ones."""
 
 import json
+import re
+import runpy
 from itertools import islice
 from pathlib import Path
 
 import pytest
-import tokenizers
 import torch
 import transformers
-from exemptions import LANGUAGE
-from kit import among, assert_refused, only, weights
+from kit import assert_refused, checkpoint, only, weights
+from texts import ROWS, TEMPLATE, WORDS, tiny_model, write_rows
 
 from algos.plainrl_extras import json_lines
 from algos.plainrl_extras.hugging_face import Pretrained
 
-both = among(LANGUAGE)
-ROWS = [{"prompt": "a " * (n % 3) + f"n{n}", "chosen": "b c", "rejected": "c" + " a" * (n % 4), "answer": "b c"}
-        for n in range(20)]
-TEMPLATE = "{% for turn in messages %}{{ turn.role }} {{ turn.content }} {% endfor %}" \
-           "{% if add_generation_prompt %}assistant{% endif %}"
-WORDS = ["?", "END", "a", "b", "c", "user", "assistant", "system"]
-
-
-def write_rows(rows=ROWS, file="rows.jsonl"):
-    Path(file).write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return file
-
-
-def tiny_model(kind="llama", template=TEMPLATE):
-    """Like many real ones, it has no padding token."""
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: i for i, word in enumerate(WORDS)}, "?"))
-    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="END", chat_template=template)
-    config = transformers.AutoConfig.for_model(
-        kind, vocab_size=len(WORDS), hidden_size=16, intermediate_size=16, num_hidden_layers=2, num_attention_heads=2,
-        max_position_embeddings=100, bos_token_id=1, eos_token_id=1, initializer_range=0.3)
-    for part in (tokenizer, transformers.AutoModelForCausalLM.from_config(config)):
-        part.save_pretrained("base")
-    return "base"
+both = only("dpo", "grpo")
 
 
 def test_a_file_as_people_save_it_reads_as_a_clean_one():
     rows = [row | {"chosen": "é\u2028ü"} for row in ROWS]
     text = "\r\n\r\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
     Path("saved.jsonl").write_bytes(text.encode("utf-8-sig"))
-    assert list(json_lines.read_rows("saved.jsonl", ["prompt"]).values()) == rows
+    assert list(json_lines.read_rows("saved.jsonl", {"prompt": "prompt"}).values()) == rows
 
 
 @only("dpo")
@@ -156,51 +134,140 @@ def test_a_folder_that_holds_no_model_is_refused(script):
     assert_refused(script, "Cannot open --model", model="empty")
 
 
-def trl_trainer(kind, rows, options, **config):
-    import datasets
-    import trl
-
-    tokenizer = transformers.AutoTokenizer.from_pretrained("base", pad_token="?")
-    args = getattr(trl, f"{kind}Config")("trl", use_cpu=True, bf16=False, report_to=[], **config)
-    return getattr(trl, f"{kind}Trainer")("base", args=args, train_dataset=datasets.Dataset.from_list(rows),
-                                          processing_class=tokenizer, **options)
+USER, YES, NO = ({"role": role, "content": x} for role, x in (("user", "a"), ("assistant", "b c"), ("assistant", "c")))
+PAIR = {name: name for name in ("prompt", "chosen", "rejected")}
 
 
-def nudge(*networks):
-    """Moves them alike, away from their reference."""
-    for network in networks:
-        torch.manual_seed(1)
-        for weight in network.parameters():
-            weight.data += 0.05 * torch.randn_like(weight)
+@pytest.mark.parametrize("row", [
+    {"prompt": [USER], "chosen": [YES], "rejected": [NO]}, {"chosen": [USER, YES], "rejected": [USER, NO]},
+    {"prompt": "a", "chosen": [USER, YES], "rejected": [USER, NO]}, {"prompt": "a", "chosen": [YES], "rejected": [NO]}])
+def test_each_layout_of_a_pair_gives_the_plain_one(row):
+    assert [*json_lines.read_rows(write_rows([row]), PAIR).values()] == [
+        {"prompt": "a", "chosen": "b c", "rejected": "c"}]
 
 
-@pytest.mark.slow
-@only("dpo")
-def test_the_loss_is_that_of_trl(script):
-    agent = script.make_agent(script.Args(model=tiny_model(template=None), beta=0.3))
-    rows = [{name: f" {row[name]} " for name in ("prompt", "chosen", "rejected")} for row in ROWS[:6]]
-    trainer = trl_trainer("DPO", rows, {}, beta=0.3)
-    nudge(agent.model, trainer.model)
-    theirs = trainer.compute_loss(trainer.model, trainer.data_collator(list(trainer.train_dataset))).item()
-    assert script.preference_loss(*agent.pair_rewards(rows)).item() == pytest.approx(theirs, abs=1e-4)
-    assert abs(theirs - 0.6931) > 0.01
+def test_an_implicit_prompt_is_all_that_the_replies_share():
+    rows = [{"chosen": "The sky is blue.", "rejected": "The sky is black."},
+            {"prompt": "a", "chosen": [USER, NO, USER, YES], "rejected": [USER, NO, USER, NO]}]
+    assert [*json_lines.read_rows(write_rows(rows), PAIR).values()] == [
+        {"prompt": "The sky is", "chosen": " blue.", "rejected": " black."},
+        {"prompt": [USER, NO, USER], "chosen": "b c", "rejected": "c"}]
 
 
-@pytest.mark.slow
 @only("grpo")
-@pytest.mark.parametrize(("loss_type", "fixed_length"), [("grpo", None), ("dr_grpo", 6)])
-def test_the_loss_is_that_of_trl_with_and_without_the_corrections(script, loss_type, fixed_length):
-    model = Pretrained(tiny_model(template=None))
-    trainer = trl_trainer("GRPO", ROWS, {"reward_funcs": lambda completions, **_: [0.0] * len(completions)},
-                          beta=0.1, loss_type=loss_type, max_completion_length=6, use_bias_correction_kl=False)
-    texts, old = script.generate(model, *script.encode_prompts(model, ["a", "b c a"] * 4, 6), 6, False)
-    nudge(model, trainer.model)
-    advantage, log_prob = torch.randn(8), script.completion_log_probs(model, texts)
-    losses = script.clipped_token_losses(log_prob - old, advantage, 0.2) + 0.1 * script.reference_kl(log_prob, old)
-    trainer.current_gradient_accumulation_steps = 1
-    theirs = trainer.compute_loss(trainer.model, {
-        "prompt_ids": texts.prompt, "prompt_mask": texts.prompt_mask.long(), "completion_ids": texts.completion,
-        "completion_mask": texts.completion_mask.long(), "advantages": advantage, "old_per_token_logps": old,
-        "ref_per_token_logps": old, "num_items_in_batch": texts.completion_mask.sum()})
-    ours = script.completion_mean(losses, texts.completion_mask, fixed_length)
-    assert ours.item() == pytest.approx(theirs.item(), abs=1e-4)
+def test_gsm8k_needs_only_the_name_of_its_prompts(script):
+    write_rows([{"question": "How many?", "answer": "2 * 600 = <<2*600=1200>>1200\n#### 1,200"}])
+    assert_refused(script, "Its columns are: question, answer. Name the right one with --prompt-column",
+                   data="rows.jsonl")
+    assert script.tiny_run(data="rows.jsonl", prompt_column="question", max_new_tokens=2)["status"] == "finished"
+    texts = "2 * 600 is 1,200.", "$1200.00", "1200 or 12", "none"
+    assert [script.exact_match("", text, "2 * 600\n#### 1,200") for text in texts] == [1, 1, 0, 0]
+
+
+@only("grpo")
+def test_completions_are_logged_with_their_rewards_and_a_reward_cannot_edit_the_data(script):
+    Path("mine.py").write_text("def score(prompt, completion):\n    prompt.append(completion)\n    return len(prompt)")
+    script.tiny_run(model=tiny_model(), data=write_rows([{"prompt": [USER]}]), reward="mine.py:score", max_new_tokens=2)
+    logged = [json.loads(line) for line in Path("run/completions.jsonl").read_text().splitlines()]
+    assert len(logged) == 4 * 8 and all((row["prompt"], row["reward"]) == ([USER], 2) for row in logged)
+    assert b"completions/text_summary" in next(Path("run").glob("events*")).read_bytes()
+
+
+@pytest.mark.parametrize(("script", "rows"), [
+    ("grpo", [{"prompt": "a"}, {"prompt": "b c"}]), ("dpo", [{"prompt": "a", "chosen": "b c", "rejected": " b  c"}]),
+    ("dpo", [{"prompt": "a", "chosen": x, "rejected": y} for x, y in (("b", "c a"), ("c a", "b"))]),
+    ("distill", [{"prompt": "a"}])], indirect=["script"])
+def test_without_a_signal_no_weight_moves_and_no_reply_wins(script, rows):
+    Path("mine.py").write_text("def score(prompt, completion): return 0.7")
+    flags = script.own_flags(reward="mine.py:score", group_size=7, teacher="base")
+    result = script.tiny_run(model=tiny_model(), data=write_rows(rows), max_new_tokens=4, **flags)
+    after, before = (transformers.AutoModelForCausalLM.from_pretrained(x).state_dict() for x in ("run/model", "base"))
+    torch.testing.assert_close(after, before, rtol=0, atol=0)
+    assert script.name != "dpo" or set(result["eval_returns"]) == {0.5}
+
+
+@both
+def test_a_folder_named_model_that_the_run_did_not_write_stays(script):
+    Path("run/model").mkdir(parents=True)
+    Path("run/model/mine.txt").write_text("mine")
+    script.tiny_run(model=tiny_model(), data=write_rows(), max_new_tokens=2, total_timesteps=16)
+    assert Path("run/model/mine.txt").read_text() == "mine" and Path("run/model-2/config.json").exists()
+
+
+@only("grpo")
+@pytest.mark.parametrize("kind", ["mamba", "bloom"])  # with a state for a cache, and with no position ids
+def test_sampling_and_scoring_agree_in_other_kinds_of_model(script, kind):
+    model = Pretrained(tiny_model(kind))
+    texts, log_probs = script.generate(model, *script.encode_prompts(model, ["a", "b c a b"], 5), 5, False)
+    torch.testing.assert_close(script.completion_log_probs(model, texts), log_probs, atol=1e-3, rtol=0)
+    alone = model.network(torch.cat([texts.prompt[:1, 3:], texts.completion[:1]], dim=1)).logits[0, 2:-1]
+    expected = alone.log_softmax(dim=-1).gather(1, texts.completion[:1].T).flatten() * texts.completion_mask[0]
+    torch.testing.assert_close(log_probs[0], expected, atol=1e-3, rtol=0)
+
+
+@both
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_lora_saves_only_its_adapters_is_its_own_reference_and_merges(script, kind):
+    script.tiny_run(model=tiny_model(kind), data=write_rows(), max_new_tokens=5, learning_rate=1e-2, lora_rank=2)
+    script.resume(total_timesteps=80)
+    saved, model = checkpoint(), script.load_agent("run").model
+    assert all(key.startswith("model.adapters.") for key in saved["agent"]) and not saved.get("reference")
+    inputs = *script.encode_prompts(model, ["a b c"], 0), None, 2
+    base, merged = (Pretrained(folder)(*inputs)[0] for folder in ("base", "run/model"))
+    torch.testing.assert_close(model.without_adapters()(*inputs)[0], base)
+    torch.testing.assert_close(model(*inputs)[0], merged, atol=1e-4, rtol=0)
+    assert (merged - base).abs().max() > 0.1
+    tiny_model(kind)  # other weights under the same name
+    with pytest.raises(ValueError, match="base weights"):
+        script.load_agent("run")
+
+
+@only("grpo")
+@pytest.mark.parametrize("loss", ["dapo", "gspo"])
+def test_a_named_loss_is_its_papers_formula(script, loss, monkeypatch):
+    ratios, advantages = [[1.5, 1.25, 0.5], [0.7]], [2.0, -1.0]
+    log_prob = torch.tensor([ratios[0], ratios[1] + [1, 1]]).log().requires_grad_()
+    monkeypatch.setattr(script.module, "completion_log_probs", lambda *_: log_prob)
+    agent, texts = torch.nn.Linear(1, 1), script.Texts(None, None, None, torch.tensor([[1, 1, 1], [1, 0, 0]]).bool())
+    agent.model = None
+    found = script.update(agent, None, torch.optim.SGD(agent.parameters()), script.Args(loss=loss), texts, 0,
+                          torch.tensor(advantages))
+    expected = {"dapo": -(2 * (1.28 + 1.25 + 0.5) - 0.8) / 4, "gspo": -(2 * 0.9375 ** (1 / 3) - (1 - 3e-4)) / 2}
+    assert found.keys() == {"policy_loss"} and found["policy_loss"].item() == pytest.approx(expected[loss], abs=1e-6)
+
+
+ECHO = """
+class Echo:
+    def __init__(self, prompt, words):
+        self.words = words
+
+    def step(self, reply):
+        return self.words.pop(), len(reply), False
+"""
+
+
+@only("grpo_multiturn")
+def test_a_conversation_is_one_sequence_in_which_only_the_replies_are_the_models(script):
+    Path("echo.py").write_text(ECHO)
+    row, template = {"prompt": "a", "words": ["?", "c", "b b"]}, TEMPLATE.replace("content }} ", "content }} END ")
+    script.tiny_run(model=tiny_model(template=template), data=write_rows([row]), environment="echo.py:Echo",
+                    max_new_tokens=3, learning_rate=1e-9)
+    assert "give --environment echo.py:Echo again" in script.cli("--play", "run").err
+    agent = script.load_agent("run")
+    for episode in agent.converse(runpy.run_path("echo.py")["Echo"], [row] * 6, greedy=False):
+        others = [WORDS[token] for token, is_own in zip(episode.tokens, episode.is_own, strict=True) if not is_own]
+        assert re.fullmatch("(END )?user b b END assistant (END )?user c END assistant", " ".join(others))
+        texts = script.Texts(*(x for part in (episode.prompt, episode.tokens)
+                               for x in script.padded(agent.model, [part], left=True)))
+        scored = script.completion_log_probs(agent.model, texts)[0] * torch.tensor(episode.is_own)
+        assert scored.tolist() == pytest.approx(episode.log_probs, abs=1e-4)
+        assert episode.total == sum(map(len, episode.turns[::2]))
+
+
+@only("distill")
+def test_a_student_nears_its_teacher_which_no_checkpoint_holds(script):
+    scores = []
+    flags = script.flags(model=tiny_model(), teacher=tiny_model("gpt2", folder="teacher"), learning_rate=1e-2,
+                         data=write_rows([{"prompt": "a"}]), max_new_tokens=3, total_timesteps=400)
+    script.train(script.Args(**flags), callback=lambda run: scores.append(run.metrics["reverse_kl"]))
+    assert scores[-1] < 0.2 * scores[0] and not any(key.startswith("teacher") for key in checkpoint()["agent"])

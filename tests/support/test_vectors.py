@@ -29,7 +29,7 @@ COLLECTING = set(NAMES) - OWN_PROBLEM - SUPERVISED - TEAMS
 def test_values_are_those_of_the_closed_form(script, mode, ending, values):
     """With γ = 1/2. A time limit bootstraps from state 1, which is worth 1 / (1 - γ)."""
     settings = learning_settings(script.defaults, total_timesteps=2000, gamma=0.5, learning_rate=1e-2, eval_episodes=9,
-                                 hidden_sizes=[16])
+                                 hidden_sizes=[16], anneal_lr=False, num_steps=4, update_epochs=4)
     device = torch.device("cpu") if ending else None  # half of them give tensors
     make = functools.partial(Ladders, mode, "discrete" not in script.kinds, ending, device)
     assert script.train(script.Args(**settings, run_dir="run"), env=make)["eval_returns"] == [1] * 9

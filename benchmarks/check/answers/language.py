@@ -43,10 +43,32 @@ def group_advantages(f: Function) -> None:
     f(rewards, True).gives([[0.75, -0.25, -0.25, -0.25], [0] * 4])
 
 
-@answer("log_ratio, advantage, clip_coef")
+@answer("log_ratio, advantage, clip_coef, clip_high")
 def clipped_token_losses(f: Function) -> None:
-    f([[log(1.5), log(0.5), 0]] * 2, [2.0, -1], 0.2).gives([[-2.4, -1, -2], [1.5, 0.8, 1]]).slopes(
+    f([[log(1.5), log(0.5), 0]] * 2, [2.0, -1], 0.2, 0.28).gives([[-2.56, -1, -2], [1.5, 0.8, 1]]).slopes(
         log_ratio=[[0, -1, -2], [1.5, 0, 1]])
+
+
+@answer("log_ratio, mask")
+def sequence_log_ratio(f: Function) -> None:
+    f([[log(2), log(8), 9], [log(3), 9, 9]], [[True, True, False], [True, False, False]]).gives(
+        [[log(4)] * 3, [log(3)] * 3]).slopes(log_ratio=[[1.5, 1.5, 0], [3, 0, 0]])
+
+
+@answer("x, mask")
+def token_mean(f: Function) -> None:
+    f([[1.0, 2, 6], [5, 99, 99]], [[True, True, True], [True, False, False]]).gives(14 / 4)
+
+
+@answer("log_ratio")
+def without_rounding(f: Function) -> None:
+    f([3e-6, -0.01]).has("the result × 1000", lambda x: 1000 * x, [0, -10]).slopes(log_ratio=[1, 1])
+
+
+@answer("logits, teacher_logits")
+def reverse_kl(f: Function) -> None:
+    # The student has (1/2, 1/2) and the teacher (1/5, 4/5). The slope is π (log(π / π_T) - KL).
+    f([[3.0, 3]], [[0, log(4)]]).gives([log(1.25)]).slopes(logits=[[log(2) / 2, -log(2) / 2]])
 
 
 @answer("log_prob, reference_log_prob")
