@@ -8,14 +8,22 @@ extra_css: [tables.css]
 markdown_extensions: [pymdownx.details, pymdownx.highlight, pymdownx.superfences]
 nav:
   - Home: index.md
+  - syllabus.md
   - Foundations:
+      - foundations/bandits.md
       - foundations/mdps.md
-      - foundations/bellman.md
+      - foundations/dynamic_programming.md
+      - foundations/monte_carlo.md
+      - foundations/temporal_differences.md
       - foundations/approximation.md
       - foundations/policy_gradient.md
       - foundations/advantages.md
+      - foundations/importance_sampling.md
       - foundations/trust_regions.md
+      - foundations/reparameterisation.md
+      - foundations/soft_bellman.md
       - foundations/off_policy.md
+      - glossary.md
   - Algorithms:
       - algorithms/README.md
       - Values:

@@ -4,23 +4,15 @@ import contextlib
 import io
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from ..report.plots import COLORS
+from ..report.plots import COLORS, new_figure
 from ..scripts import find_script, load_script
-
-
-def new_figure(columns: int = 1, height: float = 2.8) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(7, height), layout="constrained")
-    panels = figure.subplots(1, columns)
-    for axes in np.ravel(panels):
-        axes.spines[["top", "right"]].set_visible(False)
-    return figure, panels
+from .foundation_figures import FIGURES
 
 
 def cliff_paths() -> Figure:
@@ -90,5 +82,5 @@ def clipping() -> Figure:
 
 
 def plot_course(folder: Path) -> None:
-    for draw in (cliff_paths, divergence, bias_and_variance, clipping):
+    for draw in (cliff_paths, divergence, bias_and_variance, clipping, *FIGURES):
         draw().savefig(folder / f"{draw.__name__}.png", dpi=110)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -24,6 +25,14 @@ class Panel:
     y_label: str
     curves: dict[str, list[Curve]]  # for each label, one curve for each seed
     levels: dict[str, float] = field(default_factory=dict)  # horizontal lines
+
+
+def new_figure(columns: int = 1, height: float = 2.8) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(7, height), layout="constrained")
+    panels = figure.subplots(1, columns)
+    for axes in np.ravel(panels):
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panels
 
 
 def literal(text: str) -> str:
