@@ -137,7 +137,8 @@ def plot_script(script: str, tasks: list[Task]) -> None:
         return env_name(task).removeprefix("mpe2.") + ", continuous" * ("continuous_actions" in task.flags)
 
     panels, own = [], [task for task in tasks if task.script == script]
-    controls = [task for task in tasks if task.reaching and task.reaching[0] == 0 and task.metric == "return"]
+    controls = [task for task in tasks if task.reaching and task.reaching[0] == 0 and task.metric == "return"
+                and STEP_NAMES.get(task.script) == STEP_NAMES.get(script)]  # or their steps are of another kind
     own = [task for task in own if task not in controls]
     for name in dict.fromkeys(map(problem, own)):
         shown = [task for task in own + controls if problem(task) == name]

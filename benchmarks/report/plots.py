@@ -49,7 +49,8 @@ def draw_panel(axes: Axes, panel: Panel, x_label: str, styles: dict[str, int]) -
                   marker="o" if whole.sum() == 1 else marker, markevery=1 + int(whole.sum()) // 10,
                   label=f"{literal(label)} (n = {len(curves)})")
         axes.plot(band["x"], band["mean"], color=color, linewidth=1.0, linestyle=":")  # shows where runs have ended
-        axes.fill_between(band["x"], band["low"], band["high"], color=color, alpha=0.18, linewidth=0)
+        axes.fill_between(band["x"], band["low"], band["high"], color=color, linewidth=0,
+                          alpha=0.18 if len(panel.curves) <= 4 else 0.06)
     for label, level in panel.levels.items():
         axes.axhline(level, color="0.4", linewidth=0.9, linestyle="--", label=literal(label))
     axes.set(title=literal(panel.title), xlabel=x_label, ylabel=literal(panel.y_label))
@@ -59,10 +60,10 @@ def draw_panel(axes: Axes, panel: Panel, x_label: str, styles: dict[str, int]) -
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25, linewidth=0.6)
-    if len(panel.curves) > 4:
-        axes.legend(frameon=False, fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.18))
-    else:
-        axes.legend(frameon=False, fontsize=8)
+    low, high = axes.get_ylim()
+    if (missing := 0.1 * max(abs(low), abs(high)) - (high - low)) > 0:  # or noise would look like learning
+        axes.set_ylim(low - missing / 2, high + missing / 2)
+    axes.legend(frameon=False, fontsize=9, loc="upper center", bbox_to_anchor=(0.5, -0.18))
 
 
 def plot_profiles(thresholds: np.ndarray, bands: dict[str, tuple[np.ndarray, ...]], file: Path) -> None:
@@ -82,10 +83,10 @@ def plot_profiles(thresholds: np.ndarray, bands: dict[str, tuple[np.ndarray, ...
 
 def plot_panels(panels: list[Panel], x_label: str, file: Path, dpi: int = 200) -> None:
     """A label keeps its colour from panel to panel."""
-    columns = min(len(panels), 3)
+    columns = min(len(panels), 2)  # more would be too small on a page
     rows = math.ceil(len(panels) / columns)
-    crowd = max(len(panel.curves) for panel in panels)
-    figure = Figure(figsize=(4.8 * columns, (3.4 + (0.18 * crowd if crowd > 4 else 0)) * rows), layout="constrained")
+    legend = 0.2 * max(len(panel.curves) + len(panel.levels) for panel in panels)
+    figure = Figure(figsize=(4.8 * columns, (3.3 + legend) * rows), layout="constrained")
     styles = {label: i for i, label in enumerate(dict.fromkeys(label for panel in panels for label in panel.curves))}
     grid = np.ravel(figure.subplots(rows, columns, squeeze=False))
     for axes, panel in zip(grid, panels, strict=False):

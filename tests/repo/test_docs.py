@@ -141,6 +141,12 @@ def test_the_site_shows_an_equation_with_its_function_and_folds_the_rest():
     assert "    +def smoothed_action(" in page and '??? note "Answer"' in page and "<details>" not in page
 
 
+@each_page
+def test_no_tex_is_left_raw_on_the_site(page):
+    built = re.sub(r"(?s)```.*?```|`[^`]*`", "", site.site_page(page.relative_to(ROOT).as_posix()))
+    assert not re.findall(r"\\[A-Za-z]{2,}|\$[^$\s][^$\n]*[_^][^$\n]*\$|>[^<>]*\\[^<>]*</m", built)
+
+
 @pytest.mark.slow
 def test_the_notebook_runs():
     for name in ("algos", "requirements-train.txt"):

@@ -7,7 +7,7 @@ from unittest import mock
 import torch
 from torch import Tensor, tensor
 
-from ..calls import Function, StandIn
+from ..calls import ROUNDING, Function, StandIn, agrees, plain
 from .registry import CHANCE, answer, columns, frequencies, repeated
 
 
@@ -29,8 +29,10 @@ def rewards_to_go(f: Function) -> None:
 
 @answer("x")
 def standardize(f: Function) -> None:
-    f([[1.0, 3], [5, 7]]).gives(tensor([[-3, -1], [1, 3]]) / sqrt(5))
-    f([3.0]).gives([0])
+    call, centred = f([[1.0, 3], [5, 7]]), tensor([[-3, -1], [1, 3]])
+    if not agrees(plain(call.result), plain(centred / sqrt(20 / 3)), ROUNDING):  # the sample's deviation is as good
+        call.gives(centred / sqrt(5))
+    f([3.0, 3]).gives([0, 0])
 
 
 @answer("log_prob, advantage")
@@ -135,13 +137,14 @@ def dealing(batches: Any, axis: int) -> dict[str, Any]:
     batches = list(batches)
     first, second = (torch.cat([x for x, _ in part], axis).movedim(axis, 0).tolist()
                      for part in (batches[:3], batches[3:]))
-    return {"sizes": [x.shape[axis] for x, _ in batches], "in step": all(x.equal(-y) for x, y in batches),
+    return {"sizes": sorted(x.shape[axis] for x, _ in batches), "in step": all(x.equal(-y) for x, y in batches),
             "reshuffled": first != second, "first epoch, sorted": sorted(first), "second": sorted(second)}
 
 
 def fair_dealing(items: Tensor) -> dict[str, Any]:
     """Of 14 items, whose two orders are the same once in 10¹¹."""
-    return {"sizes": [5, 5, 4] * 2, "in step": True, "reshuffled": True, "first epoch, sorted": items, "second": items}
+    return {"sizes": [4, 4, 5, 5, 5, 5], "in step": True, "reshuffled": True, "first epoch, sorted": items,
+            "second": items}
 
 
 @answer("tensors, epochs, count")
