@@ -147,18 +147,19 @@ class Normalizer(nn.Module):
         dtype = torch.double if "t64" in str(space) else torch.float  # 1e9 ± 1 needs the digits of a float64 or int64
         self.mean, self.var = nn.Buffer(torch.zeros(size, dtype=dtype)), nn.Buffer(torch.zeros(size, dtype=dtype))
 
-    def update(self, x: Tensor, reach: float = 30.0) -> None:
-        if self.is_on:  # x is [batch, size]. It is held within `reach` deviations, or one wild value would ruin all
+    def update(self, x: Tensor, tame: bool = True) -> None:
+        if self.is_on:  # x is [batch, size]. Tamed, a wild value counts as 30 deviations, or it would ruin the rest
             centre = self.mean if self.count else x.median(dim=0).values
             spread = self.var.sqrt() if self.count else (x - centre).abs().where(x != centre, math.nan).nanmedian(0)[0]
-            x = x.clamp(centre - reach * spread, centre + reach * spread).where(spread > 0, x).to(self.mean)
+            x = x.clamp(centre - 30 * spread, centre + 30 * spread).where(tame & (spread > 0), x).to(self.mean)
             (var, mean), share = torch.var_mean(x, dim=0, correction=0), len(x) / int(self.count.add_(len(x)))
+            var = var.fmax((0.7 * tame * var / (x - mean).abs().mean(dim=0)) ** 2)  # keeps a rare value near 3 σ
             self.var.lerp_(var + (1 - share) * (mean - self.mean).square(), share)  # Chan's rule joins two samples
             self.mean.lerp_(mean, share)
 
     def forward(self, x: Tensor) -> Tensor:
         z = ((x - self.mean) * self.var.rsqrt().nan_to_num(posinf=1.0) if self.is_on else x).float()  # a σ of 0 is 1
-        return z.clamp(-10, 10).addcmul(self.tail, nn.functional.softshrink(z, 10).asinh()) if self.is_on else z
+        return z.clamp(-10, 10) + self.tail * nn.functional.softshrink(z, 10).asinh().clamp(-9, 9) if self.is_on else z
 
 
 class Experience(NamedTuple):

@@ -95,7 +95,7 @@ def test_normalizer_has_the_moments_of_all_its_batches(seed, sizes):
     torch.manual_seed(seed)
     data, normalizer = 1000 + torch.randn(sum(sizes), 2) * tensor([1, 30]), ppo_continuous.Normalizer(2)
     for batch in data.split(sizes):
-        normalizer.update(batch, reach=math.inf)
+        normalizer.update(batch, tame=False)
     assert normalizer.mean.tolist() == pytest.approx(data.double().numpy().mean(axis=0), abs=1e-3)
     assert normalizer.var.tolist() == pytest.approx(data.double().numpy().var(axis=0), rel=1e-3, abs=1e-3)
 

@@ -74,12 +74,15 @@ def test_a_warm_start_measures_its_own_rewards(script):
 
 @only("bc")
 def test_a_rare_features_values_stay_apart(script):
-    level = np.zeros(4000, int)
-    level[::1000], level[500::1000] = 1, 2
-    normalizer = script.Normalizer(1)
-    normalizer.update(torch.tensor(level[:, None]).float())
-    z = (np.array([1, 2]) - level.mean()) / level.std()
-    assert normalizer(torch.tensor([[1.0], [2]])).flatten().tolist() == pytest.approx(10 + np.arcsinh(z - 10), rel=1e-4)
+    class Alarm(Coin):
+        def __init__(self):
+            self.observation_space, self.action_space = spaces.Box(0, 2, (1,)), spaces.Discrete(3)
+
+    level = np.zeros(10_000, int)
+    level[::1000], level[500::1000] = 1, 2  # 14 and 28 deviations
+    np.savez("demos.npz", observations=level[:, None], actions=level)
+    script.train(script.Args(demos="demos.npz", total_timesteps=192_000, eval_episodes=0, run_dir="run"), env=Alarm)
+    assert [script.load_agent("run").act([x]) for x in (0, 1, 2)] == [0, 1, 2]
 
 
 @given(st.integers(0, 99), st.floats(1e-12, 1e12), st.floats(-1e9, 1e9), st.sampled_from([1e9, -1e30]))

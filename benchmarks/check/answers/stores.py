@@ -8,7 +8,7 @@ from ..calls import Function
 from .registry import answer
 
 
-@answer("size, is_on, space", update="x, reach", forward="x")
+@answer("size, is_on, space", update="x, tame", forward="x")
 def Normalizer(f: Function) -> None:
     standardizes(f)
 
