@@ -32,7 +32,7 @@ test: $(READY)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 -m "not slow"
 
 test-learning: $(READY)
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal -m learning
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal -m "learning and slow"
 	$(BIN)/python -m benchmarks regress vpg ppo_discrete ppo_continuous dqn td3 sac_continuous
 
 test-full: $(READY)

@@ -616,7 +616,7 @@ def saved_args(saved: dict[str, Any], given: dict[str, Any]) -> Args:
 def conduct(agent: Agent, saved: dict[str, Any]) -> Tensor:
     """Some probabilities. A checkpoint holds them, so that its weights never run unnoticed in another network."""
     chances = agent.model(*padded(agent.model, [[1, 0, 1, 1]], left=True), None, 2)[0][0, :, :64].softmax(dim=-1).cpu()
-    require(chances.allclose(saved.get("conduct", chances), 0.01, 1e-4), "This run had other networks or base weights.")
+    require(chances.allclose(saved.get("conduct", chances), 0.01, 1e-4, True), "The run had other networks or weights.")
     return chances
 
 

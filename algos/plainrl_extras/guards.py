@@ -76,16 +76,21 @@ def check_environment(env: Any, flags: Flags) -> None:
     require(not (is_vector and flags.get("restart_probability")),
             "--restart-probability cannot restart a part of a vector environment.")
     space, action_space = single_spaces(env)
-    if "critic_keys" not in flags and not hasattr(env.unwrapped, "possible_agents"):
+    if "critic_keys" not in flags and not is_team(space, action_space):
         point_to_multimodal(space, action_space, takes_only_images="frame_size" in flags)
     require(fits_a_network(space), f"The observations {space} do not fit a network. Wrap the environment so that it "
             "gives Box, Discrete, MultiDiscrete or MultiBinary ones, or a Dict or a Tuple of those.")
     require_room(flags | ({"num_envs": env.num_envs} if is_vector else {}), int(spaces.flatdim(space)))
 
 
+def is_team(space: Any, action_space: Any) -> bool:
+    """Then both spaces have a part for each agent."""
+    return all(isinstance(x, spaces.Dict) for x in (space, action_space)) and space.keys() == action_space.keys()
+
+
 def point_to_multimodal(space: Any, action_space: Any, takes_only_images: bool) -> None:
     require(not isinstance(action_space, spaces.Dict | spaces.Tuple),
-            f"The actions {action_space} have several parts. Use ppo_multimodal.py.")
+            f"This script needs actions of one kind, and not {action_space}. Use ppo_multimodal.py.")
     parts = space.values() if isinstance(space, spaces.Dict) else ()
     if any(part.dtype == np.uint8 and len(part.shape) > 1 and min(part.shape[:2]) >= 36 for part in parts):
         require(not takes_only_images, "This script takes one image. For a Dict with images, use ppo_multimodal.py.")

@@ -11,7 +11,7 @@ import torch
 from exemptions import LANGUAGE, OWN_PROBLEM, TEAMS
 from groups import VARIANTS
 from gymnasium import spaces
-from kit import among, assert_refused, halves, only, weights
+from kit import assert_refused, halves, only, quickly, weights
 
 
 @pytest.fixture
@@ -22,7 +22,8 @@ def without_extras(monkeypatch):
         monkeypatch.setitem(sys.modules, name, None)
 
 
-@among(VARIANTS | {"iql", "ppo_lstm", "td3_her", "gail"})
+@quickly({"ppo_discrete", "ppo_lstm", "iql", "ppo_portfolio", "grpo"},
+         VARIANTS | LANGUAGE | {"iql", "ppo_lstm", "gail", "td3_her", "ppo_multimodal"})
 def test_the_default_task_trains_resumes_and_plays_without_the_extras(script, without_extras, monkeypatch):
     if script.name in ("iql", "gail"):  # fewer episodes of the default data
         few = {"Pendulum-v1": [script.swing_up]}

@@ -53,7 +53,7 @@ def test_compiled_updates_agree_with_eager_ones(script):
     assert_like_eager(script)
 
 
-@only("ppo_discrete", "td3")
+@among({"ppo_discrete", "td3"}, slow={"td3"})
 def test_a_checkpoint_moves_between_the_modes(script, replays):
     for folder, modes in (("eager", (False, False, False)), ("run", (True, False, True))):
         script.tiny_run(run_dir=folder, compile=modes[0])

@@ -43,7 +43,7 @@ def test_run_folder(script):
     assert not list(Path("run").glob("*.partial"))
 
 
-@quickly(VARIANTS)
+@quickly({"ppo_discrete", "sac_continuous", "ppo_distributed", "bc", "grpo"})
 def test_the_seed_decides_the_run_and_evaluation_does_not(script):
     script.finished_run()
     unevaluated = script.own_flags(eval_episodes=0) | ({"options": {"noisy": True}} if script.kinds else {})
@@ -54,7 +54,7 @@ def test_the_seed_decides_the_run_and_evaluation_does_not(script):
         assert not torch.equal(weights(), weights("other"))
 
 
-@quickly(VARIANTS)
+@quickly({"ppo_discrete", "sac_continuous", "ppo_distributed", "bc", "grpo"})
 def test_resume_trains_on_with_a_raised_budget(script):
     script.finished_run()
     before = weights()

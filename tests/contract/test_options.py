@@ -56,7 +56,7 @@ def test_no_episodes_means_no_evaluation(script):
     assert not [tag for tag in read_scalars(Path("run")) if tag.startswith("eval/")]
 
 
-@among(VARIANTS - NO_EPISODES - {"dpo"})  # its evaluation generates nothing
+@quickly({"ppo_discrete", "alphazero", "grpo"}, VARIANTS - NO_EPISODES - {"dpo"})  # its evaluation generates nothing
 def test_evaluation_samples_on_request(script):
     script.finished_run()
     name = "act_on_many" if hasattr(script.Agent, "act_on_many") else "act"

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from kit import ROOT, checkpoint, only, read
+from groups import SHORTEST
+from kit import ROOT, checkpoint, only, quickly, read
 
 from benchmarks.report.runs import read_scalars
 
@@ -25,7 +26,8 @@ def mean_return(script, path):
     return float(line.split()[2].rstrip("."))
 
 
-@only(*sorted(file.stem for file in ROOT.glob("tests/fixtures/format_1/*.pt")))
+@quickly(SHORTEST, [file.stem for file in ROOT.glob("tests/fixtures/format_1/*.pt")])
+@pytest.mark.learning
 def test_a_checkpoint_plays_as_it_did_and_resumes(script):
     path = ROOT / f"tests/fixtures/format_1/{script.name}.pt"
     Path("run").mkdir()

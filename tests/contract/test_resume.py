@@ -3,8 +3,9 @@
 from unittest import mock
 
 import pytest
+from groups import SHORTEST, VARIANTS
 from held import at_each_turn, contents
-from kit import only
+from kit import only, quickly
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
@@ -32,6 +33,7 @@ def lost_on_resume(script, folder="run"):
     return {path for name in after for path, _ in after[name].items() ^ before[name].items()}
 
 
+@quickly(VARIANTS | SHORTEST)
 def test_learn_holds_after_a_resume_what_it_held_before_the_stop(script):
     assert not lost_on_resume(script)
 

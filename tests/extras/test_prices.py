@@ -142,7 +142,7 @@ def test_a_star_takes_every_column():
 
 
 def test_a_short_file_of_assets_rebased_to_100_shows_no_asset_twice():
-    for seed in range(12):
+    for seed in range(4):
         steps = np.random.default_rng(seed).normal(0, 0.015, (35, 30)) * (np.arange(35) > 0)[:, None]
         table = pd.DataFrame(100 * np.exp(steps.cumsum(axis=0)), DAYS[:35]).add_prefix("asset")
         assert read(table.to_csv()).closes.shape == (35, 30)

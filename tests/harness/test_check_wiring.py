@@ -104,6 +104,7 @@ def test_a_sound_edit_raises_no_alarm(edit):
     assert code == 0 and out.startswith("ok "), out
 
 
+@pytest.mark.slow
 def test_a_missing_zero_grad_is_not_blamed_on_the_critics_target():
     code, out, _ = plainrl("check", edited_copy("ppo_discrete", "optimizer.zero_grad()", "pass"))
     assert code == 1 and "failed: fresh gradients" in out and "critic's target" not in out, out

@@ -48,6 +48,7 @@ def test_a_seed_fixes_the_sample_and_the_scripts_take_turns():
     ("len(reward) - 1", "(len(reward))", {"crashes": True, "caught_by": "generalized_advantages"}),
     ("nn.functional.mse_loss(values, returns)", "(nn.functional.mse_loss(returns, values))", None),
     ("nn.init.zeros_(layer.bias)", "pass", None)])
+@pytest.mark.slow
 def test_a_mutant_is_left_out_or_survives_or_is_caught(old, new, outcome):
     script = find_script("a2c")
     (mutant,) = [mutant for mutant in mutants(script) if (mutant.old, mutant.new) == (old, new)]

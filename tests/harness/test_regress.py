@@ -105,6 +105,7 @@ def test_the_quick_tier_starts_with_the_longest_runs_and_keeps_cheaper_ones_apar
     assert second.folder == Path("out/quick/a2c-defaults/seed1").resolve()
 
 
+@pytest.mark.slow
 def test_record_then_regress_a_sound_script_and_a_broken_copy(monkeypatch):
     task = tasks.Task("toy", "a2c", f"{ENVS}:Toy", 1280, mark=5, seeds=2, evaluations=2, quick=True,
                       flags="""--env-kwargs '{"actions": "discrete"}' --num-steps 8""")

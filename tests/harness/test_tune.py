@@ -67,6 +67,7 @@ def test_ranges_and_choices():
         "--rate", "0.33333", "--sizes", "8", "8", "--no-joint"]
 
 
+@pytest.mark.slow
 def test_a_search_prunes_survives_divergence_and_confirms_its_best():
     code, out, _ = plainrl(*SEARCH, "--trials", 24)
     *_, x, bonus = out.splitlines()[-1].split()

@@ -218,7 +218,7 @@ def test_lora_saves_only_its_adapters_is_its_own_reference_and_merges(script, ki
     torch.testing.assert_close(model(*inputs)[0], merged, atol=1e-4, rtol=0)
     assert (merged - base).abs().max() > 0.1
     tiny_model(kind)  # other weights under the same name
-    with pytest.raises(ValueError, match="base weights"):
+    with pytest.raises(ValueError, match="other networks or weights"):
         script.load_agent("run")
 
 

@@ -70,6 +70,8 @@ def test_baselines_and_the_plot(script):
 
 @both
 @undrawn
+@pytest.mark.slow
+@pytest.mark.learning
 def test_changing_future_prices_changes_no_weight_and_no_earlier_decision(script):
     def decisions(changed_from):
         closes = random_closes()

@@ -41,6 +41,8 @@ def test_the_table_agrees_with_value_iteration(script, env_id, states, error):
 
 
 @pytest.mark.parametrize("sarsa", [False, True])
+@pytest.mark.slow
+@pytest.mark.learning
 def test_q_learning_walks_along_the_cliff_and_sarsa_keeps_away(script, sarsa):
     agent, env = trained(script, sarsa=sarsa, total_timesteps=30_000), gym.make("CliffWalking-v1")
     path = [env.reset(seed=0)[0]]

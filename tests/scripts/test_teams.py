@@ -35,6 +35,7 @@ def test_unequal_agents_that_finish_early_are_each_logged(script, actions):
 
 @teams
 @pytest.mark.parametrize("module", ["simple_spread_v4", "simple_tag_v4", "simple_adversary_v3"])
+@pytest.mark.slow
 def test_particle_tasks(script, module):
     result = script.tiny_run(env_id=f"mpe2.{module}", env_kwargs={"continuous_actions": True, "max_episode_steps": 4})
     assert sum(result["metrics"].values()) == pytest.approx(sum(result["eval_returns"]) / 2)

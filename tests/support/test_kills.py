@@ -35,6 +35,8 @@ def each_state_of(folder, script):
 
 
 @only("sac_continuous")
+@pytest.mark.slow
+@pytest.mark.learning
 def test_whatever_a_kill_leaves_trains_on_from_its_last_checkpoint(script):
     flags, saved = {"total_timesteps": 32, "eval_episodes": 1}, []
     with each_state_of(Path("run"), script) as folders:

@@ -73,6 +73,8 @@ def test_a_warm_start_measures_its_own_rewards(script):
 
 
 @only("bc")
+@pytest.mark.slow
+@pytest.mark.learning
 def test_a_rare_features_values_stay_apart(script):
     class Alarm(Coin):
         def __init__(self):

@@ -19,6 +19,7 @@ def test_an_atari_game_is_preprocessed_under_any_id(script, env_id):
 
 
 @only("ppo_atari")
+@pytest.mark.slow
 def test_a_game_may_keep_its_raw_frames(script):
     script.tiny_run(env_id="ale_py:ALE/Breakout-v5", env_kwargs={"max_episode_steps": 3}, detect_atari=False)
     assert script.load_agent("run").observation_space.shape == (210, 160, 3)

@@ -7,6 +7,7 @@ from kit import checkpoint, only
 
 
 @only("ppo_discrete", "maddpg", "ppo_atari")
+@pytest.mark.slow
 def test_render_and_video(script):
     script.tiny_run(options={"log": "log.txt"})
     assert script.reopen("--play", "run", "--render").code == 0

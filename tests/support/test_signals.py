@@ -18,7 +18,7 @@ OWN_STEPPING = {"bc", "dpo", "maddpg", "ppo_distributed", "ppo_snake"}
 
 @pytest.mark.parametrize(("script", "number"), [
     ("ppo_discrete", signal.SIGINT), ("ppo_discrete", signal.SIGUSR1),  # as Slurm warns
-    *[(name, signal.SIGTERM) for name in sorted(OWN_STEPPING)],
+    *[pytest.param(name, signal.SIGTERM, marks=[pytest.mark.slow] * (name != "bc")) for name in sorted(OWN_STEPPING)],
     pytest.param("a3c_continuous", signal.SIGTERM, marks=pytest.mark.slow)], indirect=["script"])
 def test_a_signal_saves_and_prints_the_resume_command(script, number):
     with script.process(*script.words(**ENDLESS)) as process:

@@ -24,7 +24,9 @@ COLLECTING = set(NAMES) - OWN_PROBLEM - SUPERVISED - TEAMS
 
 
 @quickly({"ppo_discrete", "dqn"}, {"ppo_discrete", "dqn", "a2c", "pqn", "td3", "ppo_lstm"})
-@each_mode
+@pytest.mark.parametrize("mode", [pytest.param(mode, marks=[pytest.mark.slow] * (mode != AutoresetMode.NEXT_STEP))
+                                  for mode in AutoresetMode])
+@pytest.mark.learning
 @pytest.mark.parametrize(("ending", "values"), [(True, [0.5, 1]), (False, [1, 2])])
 def test_values_are_those_of_the_closed_form(script, mode, ending, values):
     """With γ = 1/2. A time limit bootstraps from state 1, which is worth 1 / (1 - γ)."""
