@@ -543,7 +543,7 @@ def flags_with_code(args: Args) -> dict[str, str]:
 
 def saved_args(saved: dict[str, Any], given: dict[str, Any]) -> Args:
     """A checkpoint's settings, under the flags that the user gave. A checkpoint never chooses code to run."""
-    args = Args(**saved | dict.fromkeys(["run_dir", "resume", "init_from", "play"]) | given)
+    args = Args.model_validate(saved | dict.fromkeys(["run_dir", "resume", "init_from", "play"]) | given)
     for name, words in flags_with_code(args).items():
         require(name in given, f"This run calls code of its own. If you trust it, give {words} again.")
     for name in {*Hyperparameters.model_fields, "seed"} & given.keys() - {"total_timesteps", "data"}:
@@ -744,13 +744,13 @@ def main() -> None:
     getattr(sys.stdout, "reconfigure", dict)(errors="replace")  # a pipe on Windows has no γ
     as_json = tyro.constructors.PrimitiveConstructorSpec(  # which reads 1e6 too
         1, "VALUE", lambda x: int(*x) if x[0].replace("_", "").isdigit() else json.loads(*x), bool, lambda x: [str(x)])
-    rules = tyro.constructors.ConstructorRegistry()
-    rules.primitive_rule(lambda flag: as_json if flag.type is int or flag.type_origin is dict else None)
+    rule = tyro.constructors.ConstructorRegistry()
+    rule.primitive_rule(lambda flag: as_json if flag.type is int or flag.type_origin is dict else None)
     typed = {x.lstrip("-").partition("=")[0].replace("-", "_").removeprefix("no_") for x in sys.argv if x[:1] == "-"}
-    given: Any = type("Args", (Args,), {"__new__": lambda _, **flags: {x: flags[x] for x in typed & {*flags}}})
+    raw: Any = type("Args", (Args,), {"__new__": lambda _, **flags: {x: flags[x] for x in typed & {*flags}}})
     try:
-        flags = tyro.cli(Args if {"h", "help"} & typed else given, description=Hyperparameters.__doc__, registry=rules)
-        play(flags["play"], flags) if flags.get("play") else train(Args(**flags))
+        args: Any = tyro.cli(Args if {"h", "help"} & typed else raw, description=Hyperparameters.__doc__, registry=rule)
+        play(args["play"], args) if args.get("play") else train(Args(**args))
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:

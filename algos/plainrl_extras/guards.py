@@ -91,7 +91,7 @@ def is_team(space: Any, action_space: Any) -> bool:
 def point_to_multimodal(space: Any, action_space: Any, takes_only_images: bool) -> None:
     require(not isinstance(action_space, spaces.Dict | spaces.Tuple),
             f"This script needs actions of one kind, and not {action_space}. Use ppo_multimodal.py.")
-    parts = space.values() if isinstance(space, spaces.Dict) else ()
+    parts: Any = space.values() if isinstance(space, spaces.Dict) else ()
     if any(part.dtype == np.uint8 and len(part.shape) > 1 and min(part.shape[:2]) >= 36 for part in parts):
         require(not takes_only_images, "This script takes one image. For a Dict with images, use ppo_multimodal.py.")
         print("This script flattens the images for a perceptron. ppo_multimodal.py has convolutions for them.")

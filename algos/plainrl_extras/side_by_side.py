@@ -85,7 +85,8 @@ def play_in_slots(agent: Any, slots: Slots, seeds: Sequence[int], greedy: bool, 
     policy, episodes = start_policy(agent, greedy), [Episode(slot) for slot in slots]
     owed = np.array([len(seeds[i::count]) for i in range(count)])
     while owed.any():
-        infos = [{} if waits else slots.infos[i] for i, waits in enumerate(slots.is_waiting)]  # its mask may be empty
+        # The mask of a slot whose episode has ended may allow nothing.
+        infos: list[dict] = [{} if waits else slots.infos[i] for i, waits in enumerate(slots.is_waiting)]
         outcome = slots.step(policy(list(zip(slots.obs, infos, strict=True))))
         for i in np.flatnonzero(outcome.is_step & (owed > 0)):
             episodes[i].add(outcome.reward[i], outcome.terminated[i], outcome.truncated[i], outcome.infos[i])

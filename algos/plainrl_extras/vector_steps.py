@@ -52,8 +52,9 @@ class VectorEnvs:
         slots, obs, infos = self.envs, self.obs, self.envs.infos
         outcome = slots.step(self.agent.env_actions(action))
         next_obs, self.step_infos = self.agent.encode(outcome.next_obs), outcome.infos
-        numbers = torch.from_numpy(np.float32([outcome.reward, outcome.terminated, outcome.truncated])).to(obs.device)
-        steps = Transitions(obs, action, numbers[0], next_obs, numbers[1], numbers[2])
+        numbers = torch.from_numpy(np.array([outcome.reward, outcome.terminated, outcome.truncated], "f"))
+        reward, *ends = numbers.to(obs.device).unbind()
+        steps = Transitions(obs, action, reward, next_obs, *ends)
         ended = np.flatnonzero(outcome.terminated + outcome.truncated)
         self.on_step(outcome.reward, ended, outcome.infos, outcome.is_step)
         if slots.mode != AutoresetMode.NEXT_STEP:

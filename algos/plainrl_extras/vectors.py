@@ -119,7 +119,7 @@ class Slots(list):
         self.observation_space.seed(seed)
         obs, info = self.vector.reset(seed=seed % 2**30)
         devices = list[torch.device]()
-        mapped(lambda x: torch.is_tensor(x) and devices.append(x.device), obs)
+        mapped(lambda x: devices.append(x.device) if torch.is_tensor(x) else None, obs)
         self.device = devices[0] if devices else None  # a simulator that gives tensors takes them too
         self.obs, self.infos = rows_of(self.observation_space, copied(obs)), Infos(copied(info), len(self))
         self.is_waiting = np.zeros(len(self), bool)

@@ -22,8 +22,8 @@ from .isolation import in_new_process, one_core
 from .trials import OURS
 
 RECORD, REWARD = RESULTS / "language.json", "examples/sums.py:score"
-COMMON = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "data": "sums.jsonl", "max_new_tokens": 12,
-          "eval_episodes": 0, "device": "cpu", "seed": 1}
+COMMON: dict[str, Any] = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "data": "sums.jsonl",
+                          "max_new_tokens": 12, "eval_episodes": 0, "device": "cpu", "seed": 1}
 SETTINGS: dict[str, dict[str, Any]] = {
     "grpo": {"total_timesteps": 384, "learning_rate": 3e-5, "num_prompts": 2, "group_size": 8, "num_minibatches": 1,
              "kl_coef": 0.0, "reward": REWARD},
@@ -40,7 +40,7 @@ def train_trl(name: str, folder: str, rows: list[dict[str, Any]]) -> float:
     import datasets
     import trl
 
-    def reward(prompts: list, completions: list, answer: list, **_: Any) -> list[float]:
+    def reward(prompts: list, completions: list, answer: list, **_: Any) -> list[float | None]:
         return [score(x, y[0]["content"], right) for x, y, right in zip(prompts, completions, answer, strict=True)]
 
     torch.set_num_threads(1)

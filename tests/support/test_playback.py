@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import imageio.v3
+import pytest
 from kit import checkpoint, only
 
 
