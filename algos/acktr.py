@@ -549,9 +549,9 @@ def env_maker(args: Args, env: Callable | None = None) -> Callable:
 def open_envs(stack: contextlib.ExitStack, make: Callable, count: int, known: Any) -> list[Any]:
     """Environments that `stack` closes, or a vector environment's slots. They must have the `known` spaces."""
     envs = [stack.enter_context(contextlib.closing(make()))]
-    envs += [stack.enter_context(make()) for _ in range(count - 1) if isinstance(envs[0], gym.Env)]
+    envs += [stack.enter_context(make()) for _ in range(count - 1) if not isinstance(envs[0], gym.vector.VectorEnv)]
     require(len({id(env.unwrapped) for env in envs}) == len(envs), "Each call must make a new environment object.")
-    envs = envs if isinstance(envs[0], gym.Env) else extra("vectors").Slots(envs[0])
+    envs = extra("vectors").Slots(envs[0]) if isinstance(envs[0], gym.vector.VectorEnv) else envs
     for i, env in enumerate([*envs, *(env.unwrapped for env in envs)]):  # an environment may sample its spaces
         spaces.Tuple([env.observation_space, env.action_space]).seed(torch.initial_seed() * 10**6 + i)
     found = [envs[0].observation_space, envs[0].action_space]  # compared as text: == overlooks the order of keys

@@ -115,7 +115,8 @@ def serve(make: Any, pipe: Any, parent_end: Any) -> None:
             kind = next(kind for kind in (gym.error.Error, ImportError, TypeError) if isinstance(error, kind))
             pipe.send(kind(str(error)))
             return
-        pipe.send((isinstance(env, gym.Env), env.observation_space, env.action_space))
+        is_plain = not isinstance(env, gym.vector.VectorEnv)
+        pipe.send((is_plain, env.observation_space, env.action_space) if is_plain else (False, None, None))
         while (request := pipe.recv())[0] != "close":
             pipe.send(answer(env, *request))
 

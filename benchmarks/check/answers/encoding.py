@@ -13,8 +13,8 @@ BOUNDS = spaces.Box(np.array([0, -4], np.float32), np.array([10, -2], np.float32
 @answer("space, batch")
 def flatten(f: Function) -> None:
     parts = spaces.Tuple([spaces.Discrete(3, start=1), spaces.Box(0, 255, (2,), np.uint8), spaces.Box(-9, 9, (1, 2))])
-    batch = (3, np.array([51, 255], np.uint8), np.array([[7, -8]], np.float32)), (1, np.array([0, 102], np.uint8),
-        np.array([[0.5, 2]], np.float32))
+    batch = ((3, np.array([51, 255], np.uint8), np.array([[7, -8]], np.float32)),
+             (1, np.array([0, 102], np.uint8), np.array([[0.5, 2]], np.float32)))
     f(parts, batch).gives([[0, 0, 1, 0.2, 1, 7, -8], [1, 0, 0, 0, 0.4, 0.5, 2]])
 
 
