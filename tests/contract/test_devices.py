@@ -19,7 +19,7 @@ def mistakes_of(*scripts):
 
 
 @pytest.mark.parametrize("half", [0, 1])
-def test_every_script_trains_resumes_and_plays_on_another_device(half):
+def test_every_script_trains_on_another_device(half):
     assert mistakes_of(*MOVABLE[half::2]) == ""
 
 

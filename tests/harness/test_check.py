@@ -6,7 +6,8 @@ from unittest import mock
 import numpy as np
 import pytest
 from exemptions import GAMES, LANGUAGE, OWN_PROBLEM
-from kit import edited_copy, plainrl
+from groups import SHORTEST
+from kit import NAMES, edited_copy, only, plainrl
 
 from benchmarks.check import probes
 from benchmarks.check.diagnosis import Diagnosis
@@ -105,7 +106,8 @@ FAULTS = [
 
 
 @pytest.mark.slow
-@pytest.mark.learning
+@only(*[pytest.param(name, marks=[pytest.mark.learning] * (name in SHORTEST | LANGUAGE | {"ppo_multimodal"}))
+        for name in NAMES])
 def test_every_script_passes(script):
     code, out, _ = plainrl("check", script.path)
     assert code == 0 and out.count("\nok ") >= 2, out
