@@ -1,6 +1,6 @@
 """Teaches a language model to answer a sum with the number alone.
 
-    python examples/sums.py    # writes sums.jsonl, which suits both scripts
+    python examples/sums.py    # writes sums.jsonl, which suits grpo and dpo
     python algos/grpo.py --model HuggingFaceTB/SmolLM2-135M-Instruct --data sums.jsonl --reward examples/sums.py:score
     python algos/dpo.py --model HuggingFaceTB/SmolLM2-135M-Instruct --data sums.jsonl
 """
