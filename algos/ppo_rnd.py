@@ -183,9 +183,9 @@ class Normalizer(nn.Module):
 
     def update(self, x: Tensor, tame: bool = True) -> None:
         if self.is_on:  # x is [batch, size]. Tamed, a wild value counts as 30 deviations, or it would ruin the rest
-            centre = self.mean if self.count else x.median(dim=0).values
-            spread = self.var.sqrt() if self.count else (x - centre).abs().where(x != centre, math.nan).nanmedian(0)[0]
-            x = x.clamp(centre - 30 * spread, centre + 30 * spread).where(tame & (spread > 0), x).to(self.mean)
+            mid = self.mean if self.count else x.median(dim=0).values  # at first, the median and the median distance
+            far = 30 * self.var.sqrt() if self.count else 5 * (x - mid).abs().where(x != mid, math.nan).nanmedian(0)[0]
+            x = x.clamp(mid - far, mid + far).where(tame & (far > 0), x).to(self.mean)
             (var, mean), share = torch.var_mean(x, dim=0, correction=0), len(x) / int(self.count.add_(len(x)))
             var = var.fmax((0.7 * tame * var / (x - mean).abs().mean(dim=0)) ** 2)  # keeps a rare value near 3 σ
             self.var.lerp_(var + (1 - share) * (mean - self.mean).square(), share)  # Chan's rule joins two samples

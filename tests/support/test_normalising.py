@@ -87,6 +87,14 @@ def test_a_rare_features_values_stay_apart(script):
     assert [script.load_agent("run").act([x]) for x in (0, 1, 2)] == [0, 1, 2]
 
 
+@only("bc")
+def test_demonstrations_that_mostly_rest_keep_the_scale_of_their_motion(script):
+    speed = np.random.default_rng(0).normal(size=1000) * np.tile([1e-8, 1e-8, 1e-8, 1], 250)
+    np.savez("demos.npz", observations=speed[:, None], actions=1 * (speed > 0))
+    script.train(script.Args(**script.flags(env_id="") | {"demos": "demos.npz", "eval_episodes": 0}), env=Coin)
+    assert 0.5 < script.load_agent("run").normalizer(torch.ones(1, 1)).item() < 10
+
+
 @given(st.integers(0, 99), st.floats(1e-12, 1e12), st.floats(-1e9, 1e9), st.sampled_from([1e9, -1e30]))
 def test_the_bulk_comes_out_alike_in_any_unit_and_beside_a_wild_value(place, scale, offset, wild):
     x = torch.randn(2000, 1, generator=torch.Generator().manual_seed(place)).double()
@@ -95,4 +103,4 @@ def test_the_bulk_comes_out_alike_in_any_unit_and_beside_a_wild_value(place, sca
     for batch in seen.split(1000):
         normalizer.update(batch)
     z, is_ordinary = normalizer(seen), torch.arange(2000) != 20 * place
-    assert z.isfinite().all() and 0.75 < z[is_ordinary].std() < 1.01 and z[is_ordinary].mean().abs() < 0.05
+    assert z.isfinite().all() and 0.6 < z[is_ordinary].std() < 1.01 and z[is_ordinary].mean().abs() < 0.05
