@@ -53,7 +53,7 @@ def hindsight(subject: Subject) -> str:
 
 
 def several_senses(subject: Subject) -> str:
-    trained = subject.train(Senses, 40, critic_keys=["prize"])
+    trained = subject.train(Senses, 120, learning_rate=3e-3, critic_keys=["prize"])
     env: Any = trained.env
     actions = [trained.agent.act(env.observe(state)) for state in range(4)]
     compare("the choice that a vector asks for", [choice for choice, _ in actions], (0, 1, 0, 1), 0, {},

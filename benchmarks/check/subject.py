@@ -33,7 +33,8 @@ BRISKER: dict[str, dict[str, Any]] = {
     "norm_warmup": {"learning_rate": 1e-2, "policy_frequency": 1},
     "expectile": {"learning_rate": 5e-3, "tau": 0.2}, "q_weight": {"learning_rate": 5e-3, "tau": 0.2},
     "ensemble_size": {"horizon": 1, "ensemble_size": 2, "real_fraction": 0.5},
-    "max_turns": {"pretrain_updates": 40}, "group_size": {"reward": "similarity", "pretrain_updates": 10}}
+    "max_turns": {"pretrain_updates": 40, "max_new_tokens": 1, "embedding_size": 16},
+    "group_size": {"reward": "similarity", "pretrain_updates": 10}}
 TEAM_ENVS = f"{__package__}.team_envs"  # by name, as it needs an extra
 
 Expert = Callable[[Any], Any]  # from a probe, in its present state, to an action
