@@ -85,7 +85,7 @@ class Hyperparameters(BaseModel):
     model: str | Path | None = None  # A Hugging Face causal model, by name or folder. By default, a tiny transformer.
     environment: str = "Guessing"  # file.py:Class, made with (prompt, **columns), with a method step(reply).
     max_turns: PositiveInt = 3  # The most replies in an episode.
-    learning_rate: PositiveFloat = 1e-3  # Adam's step size; 1e-5 with --model, and 1e-4 with --lora-rank.
+    learning_rate: PositiveFloat = 3e-3  # Adam's step size; 1e-5 with --model, and 1e-4 with --lora-rank.
     lora_rank: NonNegativeInt = 0  # With --model: train LoRA adapters of this rank, and not all the weights.
     anneal_lr: bool = True  # Lower the learning rate linearly to 0 over the budget.
     num_prompts: PositiveInt = 14  # Rows in each round.
@@ -94,12 +94,12 @@ class Hyperparameters(BaseModel):
     num_minibatches: PositiveInt = 2  # Gradient steps in each pass. More take less memory.
     clip_coef: PositiveFloat = 0.2  # ε, how far a token's probability ratio may move from 1 and still earn credit.
     kl_coef: NonNegativeFloat = 0.03  # β, the weight of the KL from the first model; 0 keeps no copy of it.
-    dr_grpo: bool = False  # Divide neither by a group's standard deviation nor by an episode's own length.
+    dr_grpo: bool = True  # Divide neither by a group's standard deviation nor by an episode's own length.
     max_grad_norm: PositiveFloat = 1.0  # The gradient is scaled down to this length if it is longer.
     max_new_tokens: PositiveInt = 2  # The most tokens in one reply; 64 with --model or --data.
     embedding_size: Annotated[int, Field(gt=0, multiple_of=4)] = 48  # The width of the tiny transformer.
     hidden_sizes: list[PositiveInt] = [96, 96]  # The tiny transformer has a block for each, with a perceptron so wide.
-    pretrain_updates: NonNegativeInt = 300  # Updates of the tiny transformer on its corpus; none with --data.
+    pretrain_updates: NonNegativeInt = 100  # Updates of the tiny transformer on its corpus; none with --data.
     validation_fraction: Fraction = 0.1  # The share of the prompts that is held out for evaluation.
 
     def model_post_init(self, context: Any) -> None:
