@@ -69,6 +69,8 @@ class Pretrained(nn.Module):
 
         tokens are those that the cache lacks. `real` is [batch, all tokens], and false for padding.
         """
+        if self.shares_cache:
+            return self.run_distinct(tokens, real, cache, keep)
         if self.uses_cache:
             return self.run(tokens, real, cache, keep, use_cache=keep == 1 and not torch.is_grad_enabled())
         tokens = tokens if cache is None else torch.cat([cache, tokens], dim=1)  # the cache is then only the tokens
@@ -85,16 +87,34 @@ class Pretrained(nn.Module):
                               **{name: value for name, value in optional.items() if name in self.parameter_names})
         return output.logits[:, -keep:], output.get(self.cache_name)
 
+    def run_distinct(self, tokens: Tensor, real: Tensor, cache: Any, keep: int) -> tuple[Tensor, Any]:
+        """Computes texts that begin alike only once, as a group's completions do. The gradient is the same.
+
+        The cache is the network's, which has a row for each distinct text, and each text's row in it.
+        """
+        past, place = cache or (None, torch.zeros(len(tokens), dtype=torch.long, device=tokens.device))
+        parts = [(tokens[:, :-keep], real[:, :-keep], 1)] if tokens.shape[1] > keep else []
+        for part, seen, kept in [*parts, (tokens[:, -keep:], real, keep)]:
+            rows = torch.cat([place[:, None], part, seen], dim=1).cpu().numpy()
+            first, inverse = (tokens.new_tensor(x).flatten() for x in np.unique(rows, True, True, axis=0)[1:])
+            if past is not None:
+                past.reorder_cache(place[first])
+            (logits, past), place = self.run(part[first], seen[first], past, kept, use_cache=True), inverse
+        return logits[place], (past, place)
+
     @torch.no_grad()
     def choose_path(self, name: str) -> None:
         """Takes the quickest way to generate that gives the log-probabilities with which each text alone is scored."""
-        tokens = torch.randint(min(len(self.tokenizer), 1000), (2, 12), generator=torch.Generator().manual_seed(0))
-        real = torch.arange(12) >= torch.tensor([[0], [5]])
-        self.uses_cache = self.takes_padding = False
+        tokens = torch.randint(min(len(self.tokenizer), 1000), (3, 12), generator=torch.Generator().manual_seed(0))
+        tokens[2, :10], real = tokens[1, :10], torch.arange(12) >= torch.tensor([[0], [5], [5]])
+        self.shares_cache = self.uses_cache = self.takes_padding = False
         expected = self(tokens, real, None, 4)[0].log_softmax(dim=-1)
-        for self.uses_cache, self.takes_padding in ((True, True), (False, True), (False, False)):
+        for refused in range(4):
+            self.shares_cache, self.uses_cache, self.takes_padding = (refused <= i for i in range(3))
             with contextlib.suppress(RuntimeError, ValueError, TypeError, IndexError, AttributeError):
                 steps = [self(tokens[:, :9], real[:, :9], None, 1)]
+                if self.shares_cache and {type(x).__name__ for x in steps[0][1][0].layers} != {"DynamicLayer"}:
+                    continue  # another kind may be written in place, which a gradient cannot pass through
                 for end in (10, 11, 12):
                     steps.append(self(tokens[:, end - 1:end], real[:, :end], steps[-1][1], 1))
                 found = torch.cat([logits for logits, _ in steps], dim=1), self(tokens, real, None, 4)[0]

@@ -78,8 +78,8 @@ class Infos(Sequence):
         return self.count_of_slots
 
     def __getitem__(self, i: Any) -> Any:
-        i = range(len(self))[i]
-        return self.chosen[i] if i in self.chosen else own(self.batch, i)
+        i = range(self.count_of_slots)[i]
+        return self.chosen[i] if i in self.chosen else own(self.batch, i) if self.batch else {}
 
 
 class Outcome(NamedTuple):
@@ -89,6 +89,20 @@ class Outcome(NamedTuple):
     truncated: np.ndarray
     infos: Infos  # the step's own
     is_step: np.ndarray  # false where the call only reset the slot
+
+
+def put_last_steps(outcome: Outcome, info: dict[str, Any], ended: np.ndarray) -> None:
+    """With same-step autoreset, a slot that has ended shows the next episode. Its own step is in the info."""
+    last_obs = info.get("final_obs")
+    require(all(has(info, "final_obs", i) for i in ended),
+            'An episode of the vector environment has no info["final_obs"].')
+    if isinstance(last_obs, np.ndarray) and last_obs.dtype != object and isinstance(outcome.next_obs, np.ndarray):
+        outcome.next_obs[ended] = last_obs[ended]
+    else:
+        for i in ended:
+            outcome.next_obs[i] = copied(own(last_obs, i))
+    if "final_info" in info:
+        outcome.infos.chosen |= {i: own(info["final_info"], i) for i in ended.tolist()}
 
 
 class Slots(list):
@@ -132,7 +146,7 @@ class Slots(list):
         require(all(np.size(x) == len(self) and np.asarray(x).dtype.kind in "biuf" for x in numbers),
                 "The reward, terminated and truncated must each hold one number for each slot.")
         is_step, obs = ~self.is_waiting, rows_of(self.observation_space, obs)
-        reward, terminated, truncated = (np.where(is_step, np.ravel(x), 0).astype(float) for x in numbers)
+        reward, terminated, truncated = np.where(is_step, np.array([np.ravel(x) for x in numbers], float), 0)
         if not np.isfinite(reward).all():
             raise FloatingPointError("The reward is not finite.")
         outcome = Outcome(obs, reward, terminated, truncated, Infos(info, len(self)), is_step)
@@ -140,10 +154,7 @@ class Slots(list):
         if self.mode == AutoresetMode.NEXT_STEP:
             self.is_waiting = ended
         elif self.mode == AutoresetMode.SAME_STEP:
-            for i in np.flatnonzero(ended).tolist():
-                require(has(info, "final_obs", i), 'An episode of the vector environment has no info["final_obs"].')
-                obs[i] = copied(own(info["final_obs"], i))
-                outcome.infos.chosen[i] = own(info["final_info"], i) if "final_info" in info else outcome.infos[i]
+            put_last_steps(outcome, info, np.flatnonzero(ended))
         elif ended.any():
             first_obs, first_info = copied(tuple(self.vector.reset(options={"reset_mask": self.given(ended)})))
             first_obs = rows_of(self.observation_space, first_obs)

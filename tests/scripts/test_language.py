@@ -93,13 +93,30 @@ def test_cached_and_padded_generation_has_the_log_probabilities_of_each_text_alo
                                                    with_kwargs=True)
     texts, log_probs = script.generate(model, *script.encode_prompts(model, ["a", "b c a b"] * 8, 6), 6, False)
     hook.remove()
-    assert widths == [6, 1, 1, 1, 1, 1] and not texts.completion_mask.all()
+    assert widths == [5, 1, 1, 1, 1, 1, 1] and not texts.completion_mask.all()
     torch.testing.assert_close(script.completion_log_probs(model, texts), log_probs)
     for prompt, prompt_mask, completion, mask, log_prob in zip(*texts, log_probs, strict=True):
         assert 1 not in completion[mask][:-1] and (mask.all() or completion[mask][-1] == 1)
         tokens = torch.cat([prompt[prompt_mask], completion[mask]]).unsqueeze(0)
         labels = tokens.masked_fill(torch.arange(tokens.shape[1]) < prompt_mask.sum(), -100)
         assert -log_prob.sum() / mask.sum() == pytest.approx(model.network(tokens, labels=labels).loss.item(), abs=1e-4)
+
+
+@only("grpo")
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_texts_that_begin_alike_are_computed_once_and_give_the_same_gradient(script, kind):
+    def gradient(shares_cache):
+        model.shares_cache = shares_cache
+        loss = (script.completion_log_probs(model, texts).sum(dim=1) * torch.arange(6)).sum()
+        return torch.autograd.grad(loss, list(model.parameters()))
+
+    model, shapes = Pretrained(tiny_model(kind)), []
+    replies = script.padded(model, [[2, 1], [2, 1], [3, 4, 1], [2, 1], [2, 1], [2, 1]], left=False)
+    texts = script.Texts(*script.encode_prompts(model, ["a", "b c a b"] * 3, 3), *replies)
+    model.network.register_forward_pre_hook(lambda _, __, x: shapes.append(x["input_ids"].shape), with_kwargs=True)
+    assert model.shares_cache
+    torch.testing.assert_close(gradient(True), gradient(False), atol=1e-4, rtol=1e-4)
+    assert shapes == [(2, 5), (3, 3), (6, 8)]
 
 
 @only("dpo")
