@@ -354,16 +354,20 @@ class Envs:
         return Transitions(obs, action, paid, next_obs, *ends)
 
 
+def traded(agent: Agent, market: Market, trust: float) -> Market:
+    """The market after the agent has traded all its days, with κ set to `trust` meanwhile."""
+    chosen, (obs, _) = agent.caution.trust.item(), market.reset()
+    agent.caution.trust.fill_(trust)
+    for _ in market.days:
+        obs, *_ = market.step(agent.act(obs))
+    agent.caution.trust.fill_(chosen)
+    return market
+
+
 def validate(agent: Agent, market: Market) -> None:
     """Sets κ by the lead in log growth that the learned weights have over equal ones, on the validation days."""
-    growths = []
-    for trust in (1, 0):
-        agent.caution.trust.fill_(trust)
-        obs, _ = market.reset()
-        for _ in market.days:
-            obs, *_ = market.step(agent.act(obs))
-        growths.append(market.growths)
-    agent.caution.trust.fill_(earned_trust(np.subtract(growths[0], growths[1])))
+    learned, equal = (np.array(traded(agent, market, trust).growths) for trust in (1, 0))
+    agent.caution.trust.fill_(earned_trust(learned - equal))
 
 
 def update(agent: Agent, target_agent: Agent, actor_optimizer: torch.optim.Optimizer,
@@ -426,15 +430,17 @@ class Backtest(gym.Env):
     """Trades the validation days and then the test days, each from cash.
 
     Only validation pays, so the test days have no say in best.pt. The metrics and the picture are of the test days.
+    Given the agent, it also reports the learned policy alone, which `Caution` could otherwise hide.
     """
 
-    def __init__(self, prices: Prices, args: Hyperparameters, title: str = "") -> None:
+    def __init__(self, prices: Prices, args: Hyperparameters, title: str = "", agent: Agent | None = None) -> None:
         _, validation, test = split_days(prices, args)
         new_market = partial(Market, prices, args.window, args.cost)
         self.validation, self.test = (new_market(days, len(days)) for days in (validation, test))
         self.observation_space, self.action_space = self.test.observation_space, self.test.action_space
         self.title, self.dates = f"{title}: test days", prices.dates[test.start:]
         self.periods_per_year = len(test) / ((self.dates[-1] - self.dates[0]) / np.timedelta64(1, "D") / 365.25)
+        self.agent, self.unguarded = agent, {"policy": new_market(test, len(test))} if agent else {}
         self.baselines = {name: new_market(test, len(test)) for name in ("buy_and_hold", "uniform")}
         for name, market in self.baselines.items():
             market.reset()
@@ -444,7 +450,8 @@ class Backtest(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict[str, Any]]:
         self.market = self.validation
-        self.test.reset()
+        for market in (self.test, *self.unguarded.values()):
+            market.reset()
         return self.validation.reset()
 
     def step(self, action: Any) -> tuple[dict, float, bool, bool, dict[str, Any]]:
@@ -455,16 +462,20 @@ class Backtest(gym.Env):
         return obs, 0.0, False, ended, {"episode_metrics": self.metrics()} if ended else {}
 
     def metrics(self) -> dict[str, float]:
-        markets = {"": self.test} | {f"{name}_": market for name, market in self.baselines.items()}
+        if self.agent:
+            traded(self.agent, self.unguarded["policy"], trust=1)
+        markets = {"": self.test} | {f"{name}_": market for name, market in (self.unguarded | self.baselines).items()}
         metrics = {prefix + name: value for prefix, market in markets.items()
                    for name, value in performance(market.growths, market.trades, self.periods_per_year).items()}
         best = max(metrics[f"{name}_final_value"] for name in self.baselines)
+        if (own := metrics.get("policy_final_value", best)) < best:
+            print(f"The learned policy loses on the test days: it turns 1 into {own:.3f}, a baseline into {best:.3f}.")
         return metrics | {"value_over_best_baseline": metrics["final_value"] / best,
                           "value_over_uniform": metrics["final_value"] / metrics["uniform_final_value"]}
 
     def sketch(self) -> tuple[str, dict[str, Any]]:
         """The kind of picture that shows it, and what is in that."""
-        growths = {name: market.growths for name, market in ({"agent": self.test} | self.baselines).items()}
+        growths = {name: x.growths for name, x in ({"agent": self.test} | self.baselines | self.unguarded).items()}
         return "wealth", {"title": self.title, "dates": self.dates, "growths": growths}
 
 
@@ -553,7 +564,7 @@ def read_task(args: Args) -> Prices:
 
 def env_maker(args: Args, prices: Prices, agent: Agent | None) -> Callable:
     def make(render_mode: str | None = None) -> gym.Env:
-        env = gym.wrappers.TimeLimit(Backtest(prices, args, args.env_id), len(prices.closes))
+        env = gym.wrappers.TimeLimit(Backtest(prices, args, args.env_id, agent), len(prices.closes))
         return extra("pictures").drawn(env, render_mode) if render_mode else env
 
     return make

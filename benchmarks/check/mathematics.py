@@ -16,7 +16,7 @@ from .diagnosis import Diagnosis, Unchecked
 # These have no one right answer, or are judged by the experiments.
 NOT_MATHEMATICS = {name for names in {
     "networks": "tanh_mlp relu_mlp conv_net layer_norm_mlp make_policy image_encoder reference_for",
-    "loops": "learn update ppo_update update_curiosity update_model validate pretrain work reports "
+    "loops": "learn update ppo_update update_curiosity update_model validate traded pretrain work reports "
              "pretrain_on_games teach_sorting",
     "collecting": "collect_rollout collect_joint_rollout collect_masked_rollout collect_scored_rollout step_games "
                   "collect_sequences collect_with_graph normalize_rollout in_standard_units replayed assess "

@@ -155,3 +155,21 @@ def test_only_a_lead_on_the_validation_days_earns_trust(script):
     assert trust(np.full(103, 0.01))[0] > 0.99
     unearned, weights = trust(np.where(held_out, -0.01, 0.01))
     assert unearned == 0 and weights.tolist() == [0, 0.5, 0.5]
+
+
+@both
+@pytest.mark.parametrize("gain", [-0.01, 0.01])
+def test_the_learned_policy_is_reported_even_if_it_is_not_trusted(script, gain, capsys):
+    """It is made to hold the one asset that moves, through 17 test days, for no cost."""
+    prices = script.Prices(np.arange(103).astype("datetime64[D]"), np.exp(np.outer(np.arange(103), [gain, 0])))
+    args = script.Args(cost=0)
+    env = script.Backtest(prices, args)
+    agent = script.Agent(args, env.observation_space, env.action_space)
+    (getattr(agent, "scorer", None) or agent.actor).register_forward_hook(lambda *_: torch.tensor([[0.0, 30, 0]]))
+    env, ended = script.Backtest(prices, args, agent=agent), False
+    obs, _ = env.reset()
+    while not ended:
+        obs, _, _, ended, info = env.step(agent.act(obs))
+    assert info["episode_metrics"]["policy_final_value"] == pytest.approx(np.exp(17 * gain))
+    assert info["episode_metrics"]["value_over_uniform"] == pytest.approx(1) and agent.caution.trust == 0
+    assert ("loses" in capsys.readouterr().out) == (gain < 0)
