@@ -247,7 +247,7 @@ class FrameBuffer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.added, self.stored = state["added"], state["stored"]
-        columns = self.frames, self.numbers, self.actions, self.outcomes
+        columns: list[np.ndarray] = [self.frames, self.numbers, self.actions, self.outcomes]
         for column, saved in zip(columns, state["frames"] + state["columns"], strict=True):
             column[:len(saved)] = saved.numpy()
 

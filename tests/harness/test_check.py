@@ -6,7 +6,6 @@ from unittest import mock
 import numpy as np
 import pytest
 from exemptions import GAMES, LANGUAGE, OWN_PROBLEM
-from groups import SHORTEST
 from kit import NAMES, edited_copy, only, plainrl
 
 from benchmarks.check import probes
@@ -105,9 +104,11 @@ FAULTS = [
 ]
 
 
+IN_CI = LANGUAGE | {"dqn", "ppo_discrete", "ppo_multimodal", "sac_continuous"}
+
+
 @pytest.mark.slow
-@only(*[pytest.param(name, marks=[pytest.mark.learning] * (name in SHORTEST | LANGUAGE | {"ppo_multimodal"}))
-        for name in NAMES])
+@only(*[pytest.param(name, marks=[pytest.mark.learning] * (name in IN_CI)) for name in NAMES])
 def test_every_script_passes(script):
     code, out, _ = plainrl("check", script.path)
     assert code == 0 and out.count("\nok ") >= 2, out

@@ -86,7 +86,7 @@ SOUND = {
 
 
 @pytest.mark.parametrize(("name", "old", "new", "experiment", "words"), [
-    pytest.param(*fault, id=f"{fault[0]}-{fault[4]}", marks=[pytest.mark.slow] * (fault in RARER_FAULTS))
+    pytest.param(*fault, id=f"{fault[0]}-{fault[4]}", marks=[pytest.mark.slow] * (fault not in FAULTS[::3]))
     for fault in FAULTS + RARER_FAULTS])
 def test_a_wiring_fault_is_diagnosed(name, old, new, experiment, words):
     code, out, _ = plainrl("check", edited_copy(name, old, new), "--only", experiment)

@@ -24,6 +24,8 @@ def lagrangian():
     return load_script(Path("lagrangian.py").resolve())
 
 
+@pytest.mark.slow
+@pytest.mark.learning
 def test_the_cost_comes_under_its_limit(lagrangian):
     Path("throttle.py").write_text(re.findall(r"(?s)```python\n(.*?)```", PAGE)[0])
     result = lagrangian.train(lagrangian.Args(env_id="throttle.py:Throttle", total_timesteps=25_000, num_steps=32,

@@ -48,6 +48,7 @@ def run(command):
     return log.read_text().splitlines()[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_an_examples_commands_run(example):
     own, printed = commands(example.read_text(), example), in_the_manual(example)

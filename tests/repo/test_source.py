@@ -86,7 +86,7 @@ def test_sections_come_in_order(script):
 
 @each_script
 def test_each_step_of_the_pseudocode_is_marked_in_the_code(name):
-    steps = set(re.findall(r"^  (\d)\. ", ast.get_docstring(ast.parse(text(name))), re.M))
+    steps = set(re.findall(r"^  (\d)\. ", text(name).split('"""')[1], re.M))
     assert steps == set(re.findall(r"# (\d)\. ", halves(name)[0]))
 
 
@@ -95,10 +95,9 @@ def test_declares_the_libraries_that_it_imports(name):
     metadata = tomllib.loads(re.sub(r"(?m)^# ?", "", text(name).split("# /// script\n")[1].split("# ///")[0]))
     packages = {re.match(r"[\w-]+", requirement)[0] for requirement in metadata["dependencies"]}
     modules = {"liac-arff": "arff", "pygame-ce": "pygame"}
-    imported = {(getattr(node, "module", None) or node.names[0].name).split(".")[0]
-                for node in ast.walk(ast.parse(text(name))) if isinstance(node, ast.Import | ast.ImportFrom)}
+    imported = set(re.findall(r"(?m)^ *(?:import|from(?= \S+ import)) (\w+)", text(name)))
     assert imported - sys.stdlib_module_names <= {modules.get(name, name.replace("-", "_")) for name in packages}
-    assert "tensorboard" in packages  # torch.utils.tensorboard needs it
+    assert "torch" in imported and "tensorboard" in packages  # torch.utils.tensorboard needs it
 
 
 @each_script

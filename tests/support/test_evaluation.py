@@ -20,8 +20,8 @@ def test_an_environment_that_counts_its_resets_goes_through_all_its_cases(script
 
 
 @only("ppo_discrete")
-@pytest.mark.parametrize("env", [lambda: odd_envs.Lasting(10_500),
-                                 lambda: gym.wrappers.TimeLimit(odd_envs.Lasting(-1), 10_500)], ids=["ends", "limited"])
+@pytest.mark.parametrize("env", [lambda: gym.wrappers.TimeLimit(odd_envs.Lasting(-1), 10_500), pytest.param(
+    lambda: odd_envs.Lasting(10_500), marks=pytest.mark.slow)], ids=["limited", "ends"])
 def test_a_long_episode_is_played_to_its_end(script, env):
     args = script.Args(**script.flags(env_id="Mine", eval_episodes=1))
     assert script.train(args, env=env)["eval_returns"] == [10_500]
