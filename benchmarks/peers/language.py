@@ -25,7 +25,7 @@ RECORD, REWARD = RESULTS / "language.json", "examples/sums.py:score"
 COMMON: dict[str, Any] = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "data": "sums.jsonl",
                           "max_new_tokens": 12, "eval_episodes": 0, "device": "cpu", "seed": 1}
 SETTINGS: dict[str, dict[str, Any]] = {
-    "grpo": {"total_timesteps": 384, "learning_rate": 3e-5, "num_prompts": 2, "group_size": 8, "num_minibatches": 1,
+    "grpo": {"total_timesteps": 384, "learning_rate": 1e-5, "num_prompts": 4, "group_size": 8, "num_minibatches": 1,
              "kl_coef": 0.0, "reward": REWARD},
     "dpo": {"total_timesteps": 48, "learning_rate": 5e-6, "batch_size": 4, "beta": 0.1}}
 
@@ -96,9 +96,11 @@ def compare(name: str) -> dict[str, Any]:
 
 
 def language_table(record: dict[str, Any]) -> str:
-    return markdown_table([{"Method": name, "Library": side, "Held-out reward": f"**{run['score']:.2f}**",
-                            "Training seconds": run["train_seconds"], "Peak MiB": f"{run['peak_mib']:,}"}
-                           for name in SETTINGS for side, run in record[name]["sides"].items()])
+    table = markdown_table([{"Method": name, "Library": side, "Held-out reward": f"**{run['score']:.2f}**",
+                             "Training seconds": run["train_seconds"], "Peak MiB": f"{run['peak_mib']:,}"}
+                            for name in SETTINGS for side, run in record[name]["sides"].items()])
+    untrained, machine = record["untrained"], record["grpo"]["hardware"]
+    return f"{table}\n\nThe untrained model scores {untrained:.2f}. Measured on: {machine}."
 
 
 if __name__ == "__main__":
