@@ -53,7 +53,8 @@ def with_code(page: str, script: str) -> str:
         return found[0] + "".join(f"\n\n```python\n{textwrap.dedent(text)}\n```" for text in shown)
 
     code = algorithm(script)
-    functions = {node.name: ast.get_source_segment(code, node, padded=True) or ""
+    lines = code.split("\n")
+    functions = {node.name: "\n".join(lines[node.lineno - 1:node.end_lineno])
                  for node in ast.walk(ast.parse(code)) if isinstance(node, ast.FunctionDef)}
     section = "## The code\n\n" + folded(f"{script}.py, down to its line", f"```python\n{code}```")
     if before := reading_order()[script]:

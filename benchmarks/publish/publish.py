@@ -11,6 +11,8 @@ from ..mutate.benchmark import RECORD as MUTATION_RECORD
 from ..mutate.benchmark import rates_table
 from ..peers.compare import RECORD
 from ..peers.defaults import defaults_table
+from ..peers.language import RECORD as LANGUAGE_RECORD
+from ..peers.language import language_table
 from ..peers.speed import thread_table, work_table
 from ..peers.time_to_solve import time_table
 from ..report.plots import Panel, plot_panels
@@ -20,6 +22,7 @@ from ..scripts import above_the_line, find_script
 from ..tasks import HERE, Task, read_tasks
 from .comparison_plots import plot_comparison
 from .course_figures import plot_course
+from .symptoms import plot_symptoms
 
 DOCS = HERE.parent / "docs"
 PAGES = (DOCS / "results.md", DOCS / "performance.md", DOCS / "defaults.md", DOCS / "harness.md",
@@ -109,6 +112,10 @@ def compared(part: str, *options: str) -> str:
     return tables[part](record[part], *options)
 
 
+def language() -> str:
+    return language_table(read_json(LANGUAGE_RECORD))
+
+
 def mutation() -> str:
     return rates_table(read_json(MUTATION_RECORD)["mutants"])
 
@@ -122,8 +129,8 @@ def lengths(script: str) -> str:
 
 def refreshed(page: Path) -> str:
     """The page, with each block between `<!-- NAME WORD... -->` and `<!-- end -->` written anew, and each length."""
-    blocks: dict[str, Callable[..., str]] = {block.__name__: block
-                                             for block in (scores, flags, imitation, applied, compared, mutation)}
+    blocks: dict[str, Callable[..., str]] = {
+        block.__name__: block for block in (scores, flags, imitation, applied, compared, language, mutation)}
     text = re.sub(r"(/(\w+)\.md\) \| )\d+ \+ \d+", lambda found: found[1] + lengths(found[2]),
                   page.read_text(encoding="utf-8"))
     return re.sub(r"(<!-- (\w+) ([\w ]*)-->).*?(<!-- end -->)",
@@ -141,9 +148,13 @@ def plot_script(script: str, tasks: list[Task]) -> None:
                 and STEP_NAMES.get(task.script) == STEP_NAMES.get(script)]  # or their steps are of another kind
     own = [task for task in own if task not in controls]
     for name in dict.fromkeys(map(problem, own)):
-        shown = [task for task in own + controls if problem(task) == name]
+        related = [task for task in controls if problem(task) == name]
+        related = [task for task in related if task.script == script] or related
+        shown = [task for task in own if problem(task) == name] + related
         levels = {f"published: {text}": float(text.split()[0]) for task in shown if (text := task.published)}
-        label = "Greedy return" if shown[0].metric == "return" else shown[0].metric
+        if random := shown[0].recorded().get("random", {}).get(shown[0].metric):
+            levels["random actions"] = random
+        label = shown[0].metric.replace("return", "Preference accuracy" if script == "dpo" else "Greedy return")
         panels.append(Panel(name, label, {task.name: task.recorded_curves() for task in shown}, levels))
     plot_panels(panels, STEP_NAMES.get(script, "Environment steps"), DOCS / "images" / f"{script}.png", dpi=110)
 
@@ -160,6 +171,7 @@ def main() -> None:
         page.write_text(refreshed(page), encoding="utf-8")
     plot_comparison(read_json(RECORD), DOCS / "images")
     plot_course(DOCS / "images")
+    plot_symptoms(DOCS / "images")
     plot_overview({task.name: task for task in tasks})
     for script in dict.fromkeys(task.script for task in tasks):
         plot_script(script, tasks)

@@ -51,8 +51,8 @@ def draw_panel(axes: Axes, panel: Panel, x_label: str, styles: dict[str, int]) -
         axes.plot(band["x"], band["mean"], color=color, linewidth=1.0, linestyle=":")  # shows where runs have ended
         axes.fill_between(band["x"], band["low"], band["high"], color=color, linewidth=0,
                           alpha=0.18 if len(panel.curves) <= 4 else 0.06)
-    for label, level in panel.levels.items():
-        axes.axhline(level, color="0.4", linewidth=0.9, linestyle="--", label=literal(label))
+    for i, (label, level) in enumerate(panel.levels.items()):
+        axes.axhline(level, color="0.4", linewidth=0.9, linestyle=("--", "-.")[i % 2], label=literal(label))
     axes.set(title=literal(panel.title), xlabel=x_label, ylabel=literal(panel.y_label))
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))

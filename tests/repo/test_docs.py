@@ -8,12 +8,12 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
-from kit import ROOT, plainrl
+from kit import ROOT, plainrl, read
 from torch.distributed.run import get_args_parser as torchrun_parser
 
 from benchmarks.cli import make_parser
 from benchmarks.dev import site
-from benchmarks.publish import publish
+from benchmarks.publish import publish, symptoms
 from benchmarks.report.runs import read_scalars
 from benchmarks.scripts import LINE, all_scripts
 
@@ -79,6 +79,15 @@ def test_a_scripts_page_names_only_what_the_script_has(script):
     tests = "".join((ROOT / file).read_text() for file in re.findall(r"`(tests/\S+\.py)`", text))
     assert set(re.findall(r">(test_\w+)", text)) <= set(re.findall(r"(?m)^def (\w+)", tests))
     assert f"docs/algorithms/{script.name}.md" in (ROOT / "README.md").read_text()
+
+
+@pytest.mark.parametrize("name", symptoms.FAILURES)
+def test_a_full_chapter_quotes_its_script_and_shows_the_recorded_failures(name):
+    page, code = ROOT / f"docs/algorithms/{name}.md", site.algorithm(name).split()
+    quotations = blocks(page, "python")
+    assert len(quotations) >= 3 and all(" ".join(block.split()) in " ".join(code) for block in quotations)
+    failures = list(symptoms.FAILURES[name][1:])
+    assert list(read(symptoms.RECORD)[name]) == ["", *failures] and all(f"`{x}`" in page.read_text() for x in failures)
 
 
 def test_the_readme_quotes_the_script():
