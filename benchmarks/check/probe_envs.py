@@ -214,16 +214,19 @@ class Wander(Probe):
 
 
 class Idle(Probe):
-    """Pays nothing for ever, for any of 8 actions or any point in 3 dimensions: all value is entropy."""
+    """Pays nothing for ever, for any of 8 actions or any point in 3 dimensions: all value is entropy.
 
-    states, max_episode_steps = 1, 20
+    Every step meets a time limit, so an n-step target has the same answer, whether or not it pays for inner entropy.
+    """
+
+    states = 1
 
     def __init__(self, actions: str = "box", bound: float = 1.0) -> None:
         super().__init__(actions)
         self.action_space = spaces.Discrete(8) if actions == "discrete" else spaces.Box(-bound, bound, (3,))
 
     def move(self, action: Any) -> Outcome:
-        return 0, 0.0, False, False
+        return 0, 0.0, False, True
 
 
 class Peak(Probe):

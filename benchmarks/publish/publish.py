@@ -41,10 +41,18 @@ def env_name(task: Task) -> str:
     return task.env_id.rpartition(":")[2]
 
 
+def seeds_required(task: Task) -> str:
+    if not task.reaching:
+        return ""
+    fewest, most = task.reaching
+    if fewest:
+        return " in every seed" if fewest == task.seeds else f" in at least {fewest} seeds"
+    return f" in at most {most} of the seeds" if most else " in no seed"
+
+
 def score_cells(task: Task) -> dict[str, object]:
     finals = task.recorded_finals()
-    mark = f"{task.mark:g}" + (" by {} to {} seeds".format(*task.reaching) if task.reaching else "")
-    mark = mark.replace("by 0 to 0 seeds", "by no seed") + ("" if task.meets_mark(finals) else " (missed)")
+    mark = f"{task.mark:g}{seeds_required(task)}" + ("" if task.meets_mark(finals) else " (missed)")
     taken = int(max(steps[-1] for steps, _ in task.recorded_curves()))  # a run may stop as solved
     return {"Task": f"`{task.name}`", "Steps": f"{task.steps if taken > 0.9 * task.steps else taken:,}",
             "Median": f"**{figure(statistics.median(finals))}**",
@@ -61,8 +69,13 @@ def score_row(task: Task, sources: list[str]) -> dict[str, object]:
 
 
 def provenance(records: list[dict]) -> str:
-    machines = {f"{record['hardware']}; " + ", ".join(map(" ".join, record["versions"].items())) for record in records}
-    return f"Measured on: {' and '.join(sorted(machines))}."
+    processors = sorted({record["hardware"] for record in records})
+    versions = dict[str, set[str]]()
+    for record in records:
+        for package, version in record["versions"].items():
+            versions.setdefault(package, set()).add(version)
+    packages = ", ".join(f"{package} {' or '.join(sorted(used))}" for package, used in versions.items())
+    return f"Measured on: {'; '.join(processors)}. Versions: {packages}."
 
 
 def scores(which: str = "") -> str:
