@@ -64,6 +64,13 @@ def with_code(page: str, script: str) -> str:
     return page.replace("## Choices", f"{section}\n## Choices", 1)
 
 
+def equation(tex: str) -> str:
+    """Formulas that stand side by side are set apart, so that a narrow screen can put one under the other."""
+    formulas = "".join(convert(part, display="block") for part in tex.split(r"\qquad"))
+    spaced = re.sub(r"<mi>(log|tanh|exp)</mi>", r'<mi class="function">\1</mi>', formulas)
+    return f'<div class="equation">{spaced}</div>'
+
+
 def site_page(path: str) -> str:
     """Links lead to the site's pages, and mathematics becomes MathML, which needs no script."""
     folder = posixpath.dirname(place_in_site(path)) or "."
@@ -72,7 +79,7 @@ def site_page(path: str) -> str:
         page = with_code(page, Path(path).stem)
     page = re.sub(r"(?m)^( *)<details><summary>(.*?)</summary>(.*)</details>\n",
                   lambda found: folded(found[2], found[3], found[1]), page)
-    return EQUATION.sub(lambda block: f'<div class="equation">{convert(block[1], display="block")}</div>', page)
+    return EQUATION.sub(lambda block: equation(block[1]), page)
 
 
 def write_site(folder: Path) -> None:
