@@ -1,5 +1,6 @@
 """The Python values that a function reads. A recorded graph keeps them as constants, and is right while they are."""
 
+import cProfile
 import gc
 import random
 import sys
@@ -44,7 +45,10 @@ class Reads:
         try:
             result = function(*inputs)
         finally:
-            sys.setprofile(profiler)
+            if isinstance(profiler, cProfile.Profile):  # which is no function that could be set again
+                profiler.enable()
+            else:
+                sys.setprofile(profiler)
             if collects:
                 gc.enable()
         self.is_erratic |= random_states() != draws

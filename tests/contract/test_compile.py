@@ -1,5 +1,6 @@
 """--compile. Most tests replay the recorded graph as it is, which needs no compiler; the slow ones compile it."""
 
+import cProfile
 import shutil
 import signal
 from functools import partial
@@ -62,6 +63,14 @@ def test_a_checkpoint_moves_between_the_modes(script, replays):
     assert weights() == pytest.approx(weights("eager"), abs=1e-4) and min(replays) > 0
     name = "optimizer" if script.name == "ppo_discrete" else "critic_optimizer"
     assert checkpoint()[name]["param_groups"] == checkpoint("eager")[name]["param_groups"]
+
+
+@only("ppo_discrete")
+def test_a_compiled_run_can_be_profiled(script, replays):
+    with cProfile.Profile() as profile:
+        script.tiny_run(compile=True)
+    later = [entry for entry in profile.getstats() if getattr(entry.code, "co_name", "") == "replay"]
+    assert later[0].callcount == sum(replays) > 0
 
 
 @only("dqn")
