@@ -355,7 +355,7 @@ def learn(run: "Run", args: Hyperparameters) -> None:
                     steps = steps._replace(obs=history, next_obs=extend_history(history, steps.next_obs))
                     agent.reward_scaler.update(steps)
                     buffer.add(steps)  # raw, since the statistics keep moving
-                    if run.steps >= args.learning_starts:  # they begin from many steps, among which a wild one shows
+                    if args.norm_obs and run.steps >= args.learning_starts:  # first from many steps, to tell a wild one
                         agent.normalizer.update((steps if agent.normalizer.count else buffer.sample(1000)).obs)
                     ended = (steps.terminated + steps.truncated).bool().unsqueeze(-1)
                     history = torch.where(ended, envs.obs.repeat(1, args.history), steps.next_obs)

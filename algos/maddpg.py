@@ -506,7 +506,7 @@ def learn(run: "Run", args: Hyperparameters) -> None:
                     steps = envs.step(action)
                     agent.reward_scaler.update(steps)
                     buffer.add(steps)  # raw, since the statistics keep moving
-                    if run.steps >= args.learning_starts:  # they begin from many steps, among which a wild one shows
+                    if args.norm_obs and run.steps >= args.learning_starts:  # first from many steps, to tell a wild one
                         has_begun = any(cast(Any, part).count for part in agent.normalizer)
                         agent.normalizer.update((steps if has_begun else buffer.sample(1000)).obs)
 

@@ -351,7 +351,7 @@ def learn(run: "Run", args: Hyperparameters) -> None:
                     steps = envs.step(action)
                     agent.reward_scaler.update(steps)
                     buffer.add(steps)  # raw, since the statistics keep moving
-                    if run.steps >= args.learning_starts:  # they begin from many steps, among which a wild one shows
+                    if args.norm_obs and run.steps >= args.learning_starts:  # first from many steps, to tell a wild one
                         agent.normalizer.update((steps if agent.normalizer.count else buffer.sample(1000)).obs)
 
             # 2. Make the updates that are due.

@@ -444,7 +444,7 @@ def learn(run: "Run", args: Hyperparameters) -> None:
                     steps = envs.step(action)
                     agent.reward_scaler.update(steps)
                     buffer.add_in_step(steps)  # raw, since the statistics keep moving
-                    if run.steps >= args.learning_starts:  # they begin from many steps, among which a wild one shows
+                    if args.norm_obs and run.steps >= args.learning_starts:  # first from many steps, to tell a wild one
                         new = steps if agent.normalizer.count else buffer.sample(1000)
                         # Goals in hindsight count too, as they vary even where the real ones never do.
                         more = [with_goal(new.obs, new.next_obs[:, goals.achieved], goals.desired)] if goals else []

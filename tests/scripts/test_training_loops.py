@@ -143,6 +143,14 @@ def test_more_updates_make_no_more_waits_for_a_gpu(script):
     assert counts[0] == counts[1] > 0
 
 
+@only("dqn", "ddpg", "td3", "sac_continuous", "sac_discrete", "naf", "crossq")
+def test_a_normaliser_that_is_off_draws_nothing_from_the_buffer(script):
+    buffer = script.ReplayBuffer
+    with mock.patch.object(buffer, "sample", autospec=True, side_effect=buffer.sample) as sample:
+        script.tiny_run(norm_obs=False, batch_size=7)
+    assert {call.args[1] for call in sample.call_args_list} == {7}
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("undrawn")
 @only("sac_continuous", "ppo_lstm", "rainbow", "alphazero", "maddpg", "grpo")
