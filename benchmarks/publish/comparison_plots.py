@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FormatStrFormatter
+from matplotlib.ticker import FormatStrFormatter, LogFormatter
 
 from ..peers.speed import BFLOAT16, COMPILED, speeds
 from ..peers.time_to_solve import median_seconds
@@ -35,6 +35,7 @@ def rows_figure(entries: dict[str, Any], x_label: str) -> tuple[Figure, Axes, di
     axes.set(xlabel=x_label, yticks=range(len(names)), yticklabels=list(map(literal, names)),
              ylim=(len(names) - 0.5, -0.5), xscale="log")
     axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+    axes.xaxis.set_minor_formatter(LogFormatter())
     for row in range(0, len(names), 2):
         axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
     axes.spines[["top", "right"]].set_visible(False)
