@@ -273,7 +273,7 @@ class ReplayBuffer:
 
     def sample(self, batch_size: int, device: torch.device | str = "cpu") -> Transitions:
         rows = np.random.randint(min(self.added, self.capacity), size=batch_size)
-        return Transitions(*(torch.from_numpy(column[rows]).to(device) for column in self.columns))
+        return Transitions(*(torch.from_numpy(column.take(rows, axis=0)).to(device) for column in self.columns))
 
     def state_dict(self) -> dict[str, Any]:
         return {"added": self.added, "columns": [torch.from_numpy(column[:self.added]) for column in self.columns]}

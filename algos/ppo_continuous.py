@@ -334,6 +334,7 @@ def learn(run: "Run", args: Hyperparameters) -> None:
             f"--num-envs × --num-steps is {size}, and must lie between --num-minibatches and --total-timesteps.")
     optimizer = torch.optim.Adam(agent.parameters(), args.learning_rate, eps=1e-5, fused=True)
     step = run.compiled(partial(update, agent, optimizer, args))  # as it is, without --compile
+    policy = run.compiled(lambda obs: agent.actor.sample(agent.normalizer(obs)))
 
     with run.training(optimizer=optimizer) as envs:
         while run.continues(size):
@@ -341,7 +342,7 @@ def learn(run: "Run", args: Hyperparameters) -> None:
                 optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - run.steps / args.total_timesteps)
 
             # 1. Run the policy. Its log-probabilities and values come afterwards, in one batch.
-            rollout = collect_rollout(envs, lambda obs: agent.actor.sample(agent.normalizer(obs)), args.num_steps)
+            rollout = collect_rollout(envs, policy, args.num_steps)
             rollout = normalize_rollout(agent, rollout)
 
             # 2. Estimate advantages and returns.

@@ -284,14 +284,13 @@ class Envs:
         return Transitions(obs, action, paid, next_obs, *ends)
 
 
-def collect_masked_rollout(envs: Envs, agent: Agent, num_steps: int) -> tuple[Transitions, Tensor]:
-    """Transitions as [steps, envs, ...], and the choices that were legal in each."""
+def collect_masked_rollout(envs: Envs, policy: Callable, num_steps: int) -> tuple[Transitions, Tensor]:
     steps, legal = [], []
     with torch.inference_mode():
         for _ in range(num_steps):
-            legal.append(agent.actor.legal_choices([info.get("action_mask") for info in envs.infos], envs.obs))
-            steps.append(envs.step(sample_softmax(agent.actor(agent.normalizer(envs.obs), legal[-1]))))
-    return Transitions(*map(torch.stack, zip(*steps, strict=True))), torch.stack(legal)
+            legal.append(envs.agent.actor.legal_choices([info.get("action_mask") for info in envs.infos], envs.obs))
+            steps.append(envs.step(policy(envs.obs, legal[-1])))
+    return Transitions(*map(torch.stack, zip(*steps, strict=True))), torch.stack(legal)  # all as [steps, envs, ...]
 
 
 def normalize_rollout(agent: Agent, rollout: Transitions) -> Transitions:
@@ -338,6 +337,7 @@ def learn(run: "Run", args: Hyperparameters) -> None:
             f"--num-envs × --num-steps is {size}, and must lie between --num-minibatches and --total-timesteps.")
     optimizer = torch.optim.Adam(agent.parameters(), args.learning_rate, eps=1e-5, fused=True)
     step = run.compiled(partial(update, agent, optimizer, args))  # as it is, without --compile
+    policy = run.compiled(lambda obs, legal: sample_softmax(agent.actor(agent.normalizer(obs), legal)))
 
     with run.training(optimizer=optimizer) as envs:
         while run.continues(size):
@@ -345,7 +345,7 @@ def learn(run: "Run", args: Hyperparameters) -> None:
                 optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - run.steps / args.total_timesteps)
 
             # 1. Run the policy. Its log-probabilities and values come afterwards, in one batch.
-            rollout, legal = collect_masked_rollout(envs, agent, args.num_steps)
+            rollout, legal = collect_masked_rollout(envs, policy, args.num_steps)
             rollout = normalize_rollout(agent, rollout)
 
             # 2. Estimate advantages and returns.

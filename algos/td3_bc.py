@@ -192,13 +192,13 @@ class Critics(nn.Module):
 
     def __init__(self, count: int, inputs: int, hidden_sizes: Sequence[int], layer_norm: bool = False) -> None:
         super().__init__()
-        self.count, self.layer_norm, self.layers = count, layer_norm, cast(Any, nn.ModuleList())
+        self.layer_norm, self.layers = layer_norm, cast(Any, nn.ModuleList())
         for m, n in pairwise([inputs, *hidden_sizes, 1]):  # a weight and a bias, drawn as nn.Linear's are
             self.layers.append(nn.ParameterList(torch.empty(count, k, n).uniform_(-1, 1) / m**0.5 for k in (m, 1)))
 
-    def forward(self, obs: Tensor, action: Tensor) -> Tensor:
-        x = torch.cat([obs, action], dim=-1).expand(self.count, -1, -1)
-        *hidden, (last_weight, last_bias) = self.layers
+    def forward(self, obs: Tensor, action: Tensor, only_first: bool = False) -> Tensor:
+        *hidden, (last_weight, last_bias) = [(w[:1], b[:1]) for w, b in self.layers] if only_first else self.layers
+        x = torch.cat([obs, action], dim=-1).expand(len(last_weight), -1, -1)
         for weight, bias in hidden:
             x = torch.baddbmm(bias, x, weight)
             x = (nn.functional.layer_norm(x, x.shape[-1:]) if self.layer_norm else x).relu()
@@ -291,7 +291,8 @@ def update(agent: Agent, target_actor: nn.Module, target_critics: Critics, actor
 
     # 3. Move the actor up the first critic, and toward the logged actions.
     action = agent.actor(batch.obs)
-    policy_loss = anchored_policy_loss(agent.critics(batch.obs, action)[0], action, batch.action, args.q_weight)
+    q = agent.critics(batch.obs, action, only_first=True)[0]
+    policy_loss = anchored_policy_loss(q, action, batch.action, args.q_weight)
     actor_optimizer.zero_grad()
     policy_loss.backward(inputs=list(agent.actor.parameters()))  # and not for the critics' weights
     actor_optimizer.step()

@@ -1,7 +1,7 @@
 """Learning to Run: a skeleton with 18 muscles, in OpenSim. It needs the opensim extra, and the model's file.
 
-    python algos/ppo_distributed.py --env-id examples/learning_to_run.py:LearningToRun \
-        --env-kwargs '{"model": "gait9dof18musc.osim"}' --num-envs 2 --num-steps 256 --run-dir runs/running
+    python algos/flashsac.py --env-id examples/learning_to_run.py:LearningToRun \
+        --env-kwargs '{"model": "gait9dof18musc.osim", "step_seconds": 0.1}' --total-timesteps 2e4
 
 Kidziński et al. 2018, Learning to Run Challenge, https://arxiv.org/abs/1804.00198. This is its flat course, with no
 obstacles and no penalty on the ligaments.
@@ -15,7 +15,7 @@ import numpy as np
 import opensim
 from gymnasium import spaces
 
-STEP_SECONDS = 0.01
+EPISODE_SECONDS = 10
 FALLEN_BELOW = 0.65  # the pelvis's height, in metres
 LANDMARKS = ("head", "torso", "talus_l", "toes_l", "talus_r", "toes_r")
 
@@ -23,14 +23,14 @@ LANDMARKS = ("head", "torso", "talus_l", "toes_l", "talus_r", "toes_r")
 class LearningToRun(gym.Env):
     """An action excites each muscle, from 0 to 1. The reward is the metres that the pelvis moves forward."""
 
-    max_episode_steps = 1000
-
-    def __init__(self, model: str, accuracy: float = 1e-3) -> None:
+    def __init__(self, model: str, accuracy: float = 1e-2, step_seconds: float = 0.01) -> None:
         if not Path(model).is_file():
             raise ValueError(f"There is no model {model}. The manual's page on simulators says where to get it.")
+        if not 0 < step_seconds <= EPISODE_SECONDS:
+            raise ValueError(f"step_seconds must be above 0 and at most {EPISODE_SECONDS}, not {step_seconds}.")
         opensim.Logger.removeFileSink()  # or it writes opensim.log into the working directory
         opensim.Logger.setLevelString("error")
-        self.model, self.accuracy = opensim.Model(model), accuracy
+        self.model, self.accuracy, self.step_seconds = opensim.Model(model), accuracy, step_seconds
         controller = opensim.PrescribedController()
         for muscle in self.model.getMuscles():
             controller.addActuator(muscle)
@@ -62,6 +62,9 @@ class LearningToRun(gym.Env):
         self.state = self.model.initializeState()
         self.model.equilibrateMuscles(self.state)
         self.manager = opensim.Manager(self.model)
+        # The muscles are stiff, so any method takes small steps. One of low order pays least for each.
+        self.manager.setIntegratorMethod(opensim.Manager.IntegratorMethod_SemiExplicitEuler2)
+        self.manager.setWriteToStorage(False)
         self.manager.setIntegratorAccuracy(self.accuracy)
         self.manager.initialize(self.state)
         return self.observe(), {}
@@ -70,6 +73,7 @@ class LearningToRun(gym.Env):
         for excitation, level in zip(self.excitations, action.tolist(), strict=True):
             excitation.setValue(level)
         before = self.forward.getValue(self.state)
-        self.state = self.manager.integrate(self.state.getTime() + STEP_SECONDS)
+        self.state = self.manager.integrate(self.state.getTime() + self.step_seconds)
         fallen = self.height.getValue(self.state) < FALLEN_BELOW
-        return self.observe(), self.forward.getValue(self.state) - before, fallen, False, {}
+        is_over = self.state.getTime() > EPISODE_SECONDS - self.step_seconds / 2
+        return self.observe(), self.forward.getValue(self.state) - before, fallen, is_over, {}

@@ -15,25 +15,28 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from .acting import CompiledPolicy
 from .errors import UsageError, require
 from .frozen import Reads
 
 Update = Callable[..., dict[str, Tensor]]
 
 
-def compiler(flags: dict[str, Any]) -> Callable[[functools.partial], Update]:
+def compiler(flags: dict[str, Any]) -> Callable[[Callable], Callable]:
     return functools.partial(compiled, bfloat16=flags.get("bfloat16", False))
 
 
-def compiled(update: functools.partial, bfloat16: bool = False) -> Update:
-    """The optimisers that the update steps are among the arguments that are bound to it."""
+def compiled(function: Callable, bfloat16: bool = False) -> Callable:
+    """An update is a `partial`, with the optimisers that it steps among its arguments. A plain function is a policy."""
     program = os.environ.get("CXX") or {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
     require(shutil.which(program),
             f"--compile needs a C++ compiler, and there is no {program}. Install one, or give --no-compile.")
-    optimizers = tuple(optimizers_among([*update.args, *update.keywords.values()]))
+    if not isinstance(function, functools.partial):
+        return CompiledPolicy(function, rewritings(bfloat16=False))
+    optimizers = tuple(optimizers_among([*function.args, *function.keywords.values()]))
     require(all(type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and not optimizer.defaults["amsgrad"]
                 and not optimizer.defaults["maximize"] for optimizer in optimizers), "--compile needs plain Adam.")
-    return CompiledUpdate(update, optimizers, bfloat16)
+    return CompiledUpdate(function, optimizers, bfloat16)
 
 
 def optimizers_among(values: Iterable[Any]) -> Iterator[torch.optim.Optimizer]:

@@ -57,8 +57,11 @@ class Reads:
         return result
 
     def have_changed(self) -> bool:
-        changes = ((now := read()) is not old and not are_equal(now, old) for read, old in self.places)
-        return self.is_erratic or any(changes)
+        if not self.is_erratic:
+            for read, old in self.places:
+                if (now := read()) is not old and not are_equal(now, old):
+                    return True
+        return self.is_erratic
 
     def watch(self, read: Callable[[], Any], seen: set[int]) -> None:
         value = read()
@@ -92,7 +95,8 @@ class Reads:
             self.places.append((value.__len__, len(value)))
             self.watch_keys(value, list(value), seen)
         elif isinstance(value, list | tuple | set) or type(value).__name__ == "deque":
-            self.places.append((partial(list, value), list(value)))
+            if not isinstance(value, tuple):
+                self.places.append((partial(list, value), list(value)))
             for part in value:
                 self.visit(part, seen)
         elif hasattr(value, "__dict__"):

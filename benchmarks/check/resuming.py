@@ -17,7 +17,7 @@ from .subject import Subject
 from .watched import WHOLE
 
 BREAK = 4  # the turn of the loop
-SETTINGS: dict[str, Any] = WHOLE | {"learning_starts": 0, "noise_theta": 1.0, "norm_obs": False}
+SETTINGS: dict[str, Any] = WHOLE | {"learning_starts": 0, "noise_theta": 1.0, "longest_hold": 1, "norm_obs": False}
 
 
 def frozen(value: Any) -> bytes | None:

@@ -17,7 +17,8 @@ CONTRASTS: dict[str, tuple[Any, Any]] = {
     "gae_lambda": (0.9, 0.1), "vf_coef": (0.5, 0.0), "max_grad_norm": (1e3, 1e-9), "target_kl": (0.0, 1e-12),
     "policy_frequency": (2, 3), "noise_theta": (0.1, 1.0), "double_q": (True, False), "q_lambda": (0.9, 0.1),
     "n_step": (3, 1), "expectile": (0.7, 0.9), "q_weight": (2.5, 0.0), "horizon": (2, 1), "real_fraction": (0.1, 0.9),
-    "noise_fraction": (0.25, 0.9), "kl_coef": (1.0, 0.0), "dr_grpo": (False, True)}
+    "noise_fraction": (0.25, 0.9), "kl_coef": (1.0, 0.0), "dr_grpo": (False, True), "longest_hold": (16, 1),
+    "final_lr_share": (0.1, 1.0)}
 
 
 def option(flag: str) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from .diagnosis import Diagnosis, Unchecked, compare, either
-from .probe_envs import Drift, Senses, Television, Unreachable, Zigzag, side
+from .probe_envs import Drift, Senses, Television, Unreachable, Wander, Zigzag, side
 from .subject import Subject
 from .watched import watched_run
 
@@ -41,6 +41,28 @@ def joint_batch(subject: Subject) -> str:
         raise Diagnosis(f"the critics take statistics of {min(sizes)} rows, expected 2 × 16: " + either(
             "(s, a) and (s', a') pass through apart", "the actor's update moves the statistics"))
     return "the critics' statistics come only from (s, a) and (s', a') together"
+
+
+def fixed_lengths(subject: Subject) -> str:
+    agent = subject.train(Wander, 8, {"actions": "box"}, learning_rate=0.05).agent
+    for name, weight in agent.named_parameters():
+        if weight.ndim == 2 and (error := (weight.norm(dim=1) - 1).abs().max().item()) > 1e-3:
+            raise Diagnosis(f"a unit of {name} has weights whose length is {error:.2g} away from 1: " + either(
+                "they are not rescaled after each step", "the columns are rescaled, and not the rows"))
+    return "every unit's incoming weights have length 1 after training"
+
+
+def shared_statistics(subject: Subject) -> str:
+    watch = watched_run(subject, "box", batch_size=16)[0]
+    if not (networks := {name: x for name, x in watch.networks.items() if name in ("agent", "target_critics")}):
+        raise Unchecked("training has no `agent` and no `target_critics`")
+    for name, network in networks.items():
+        critics = getattr(network, "critics", network)
+        if 32 not in {logits.shape[1] for logits in watch.outputs[critics]}:
+            raise Diagnosis(f"the critics of {name} never get 2 × 16 rows: (s, a) and (s', a') pass through apart")
+        if any((x == 1).all() for key, x in critics.named_buffers() if key.endswith(".var")):
+            raise Diagnosis(f"the critics of {name} never use a batch's statistics: no pass is made with learning=True")
+    return "both the critics and their targets take statistics of (s, a) and (s', a') together"
 
 
 def hindsight(subject: Subject) -> str:

@@ -31,6 +31,7 @@ PIXELS = {"learning_rate": 2e-3, "norm_obs": False}
 BRISKER: dict[str, dict[str, Any]] = {
     "q_lambda": {"learning_rate": 5e-3}, "bonus_gamma": {"learning_rate": 5e-3},
     "norm_warmup": {"learning_rate": 1e-2, "policy_frequency": 1},
+    "longest_hold": {"learning_rate": 3e-3, "policy_frequency": 1, "hidden_sizes": [32]},
     "expectile": {"learning_rate": 5e-3, "tau": 0.2}, "q_weight": {"learning_rate": 5e-3, "tau": 0.2},
     "ensemble_size": {"horizon": 1, "ensemble_size": 2, "real_fraction": 0.5},
     "max_turns": {"pretrain_updates": 40, "max_new_tokens": 1, "embedding_size": 16},

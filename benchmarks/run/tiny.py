@@ -11,10 +11,10 @@ TINY: dict[str, Any] = {
     "num_workers": 1, "frame_size": 36, "validate_every": 2, "discriminator_updates": 2, "board_size": 4,
     "classifier_updates": 3, "test_fraction": 0.002, "episode_days": 5, "max_nodes": 6, "folds": 40,
     "stop_at_flag": False, "simulations": 4, "num_prompts": 2, "group_size": 8, "pretrain_updates": 10,
-    "embedding_size": 8}
+    "embedding_size": 8, "width": 8}
 
 # What a tiny run needs besides, to learn a problem of a few states.
-LEARNING = {"hidden_sizes": [32, 32], "batch_size": 64, "eval_episodes": 1}
+LEARNING = {"hidden_sizes": [32, 32], "width": 32, "batch_size": 64, "eval_episodes": 1}
 ON_POLICY = {"num_envs": 8, "num_minibatches": 1, "critic_updates": 4, "discriminator_updates": 4, "validate_every": 1,
              "buffer_size": 256}
 OFF_POLICY = {"num_envs": 4, "train_frequency": 1, "learning_starts": 200, "buffer_size": 10_000, "tau": 0.2,

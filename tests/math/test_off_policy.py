@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import distributions
 from torch.testing import assert_close
 
-from algos import naf
+from algos import flashsac, naf
 from algos import sac_continuous as sac
 
 seeds = st.integers(0, 10**6)
@@ -31,6 +31,32 @@ def test_stacked_critics_are_separate_perceptrons():
         hidden = (torch.hstack([obs, action]) @ first[0][i] + first[1][i]).clamp(min=0)
         assert_close(q[i], (hidden @ last[0][i] + last[1][i])[:, 0])
     assert not torch.equal(q[0], q[1])
+    assert_close(critics(obs, action, only_first=True), q[:1])
+
+
+@given(seeds)
+def test_a_soft_distribution_that_fits_the_atoms_has_the_mean_of_the_soft_q_target(seed):
+    torch.manual_seed(seed)
+    atoms, logits, terminated = torch.linspace(-5, 5, 11), 3 * torch.randn(2, 6, 11), torch.arange(6.0) % 2
+    reward, log_prob = torch.rand(2, 6) - 0.5
+    target = flashsac.soft_distribution_target(reward, terminated, logits, log_prob, 0.3, 0.8, atoms)
+    expected = sac.soft_q_target(reward, terminated, logits.softmax(dim=-1) @ atoms, log_prob, 0.3, 0.8)
+    assert_close([target.sum(dim=-1), target @ atoms], [torch.ones(6), expected])
+    assert target.min() >= 0
+
+
+@given(seeds)
+def test_rescaling_gives_weights_their_lengths_and_keeps_their_directions(seed):
+    torch.manual_seed(seed)
+    network = flashsac.BoundedNetwork(3, 4, [9], 2).requires_grad_(False)
+    before = {name: x.normal_(std=7).clone() for name, x in network.named_parameters()}
+    network.rescale_weights()
+    norm = network.blocks[0].wide_norm
+    assert_close(network.head.weight, torch.nn.functional.normalize(before["head.weight"]))
+    assert_close(network.head.bias, before["head.bias"])
+    joined = torch.cat([before[f"blocks.0.wide_norm.{name}"] for name in ("scale", "shift")])
+    assert_close(torch.cat([norm.scale, norm.shift]), 3 * joined / joined.norm())
+    assert_close(network.output_norm.weight.norm(), torch.tensor(2.0))
 
 
 @given(st.integers(1, 9), st.integers(1, 4), st.integers(1, 8))

@@ -88,12 +88,15 @@ def test_the_python_of_a_step_does_not_grow_with_the_slots(script):
             lines.append(0)
             return trace
 
+        def policy(obs, legal):
+            return script.sample_softmax(agent.actor(obs, legal))
+
         slots, lines = Slots(gym.make_vec("CartPole-v1", count)), []
         agent = script.Agent(script.Args(), slots.observation_space, slots.action_space)
         envs = slots.stepper(slots, agent, lambda *_: 0)
-        script.collect_masked_rollout(envs, agent, 1)
+        script.collect_masked_rollout(envs, policy, 1)
         sys.settrace(trace)
-        script.collect_masked_rollout(envs, agent, 3)  # no pole falls so soon
+        script.collect_masked_rollout(envs, policy, 3)  # no pole falls so soon
         sys.settrace(None)
         return len(lines)
 

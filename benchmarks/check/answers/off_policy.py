@@ -72,6 +72,29 @@ def soft_q_target(f: Function) -> None:
     f([1.0, 2, 3], [0.0, 1, 0], [[10.0, 5, 4], [8, 6, 7]], [-2.0, 4, 6], tensor(0.5), 0.9).gives([9.1, 2, 3.9])
 
 
+@answer("reward, terminated, next_logits, next_log_prob, alpha, gamma, atoms")
+def soft_distribution_target(f: Function) -> None:
+    # The lower mean is the second critic's in the first row, whose returns are (-0.5, 0.5, 1.5), and the first's in the
+    # last, whose returns are (-1, 0, 1).
+    high, low = [log(2), log(3), log(5)], [log(2), 0, 0]
+    f([1.0, -1, 0], [0.0, 1, 0], [[high, high, low], [low, low, high]], [2.0, 2, 0], tensor(0.5), 0.5,
+      [-2.0, 0, 2]).gives([[0.125, 0.625, 0.25], [0.5, 0.5, 0], [0.25, 0.625, 0.125]])
+
+
+@answer("noise, steps_left, longest")
+def held_noise(f: Function) -> None:
+    f([[7.0, 8]], tensor([3]), 16).gives([[[7, 8]], [2]])
+    f(repeated([7.0]), repeated([0])[:, 0], 3).has(
+        "frequencies of the steps left", lambda x: frequencies(x[1]), [36 / 49, 9 / 49, 4 / 49], CHANCE).has(
+        "new noise's mean and deviation", lambda x: [x[0].mean(), x[0].std()], [0, 1], 0.04)
+
+
+@answer("start, end, progress")
+def cosine_schedule(f: Function) -> None:
+    for progress, value in [(0, 0.9), (1 / 3, 0.7), (1, 0.1)]:
+        f(0.9, 0.1, progress).gives(value)
+
+
 @answer("q, log_prob, alpha")
 def soft_policy_loss(f: Function) -> None:
     f([[10.0, 5], [8, 6]], [-2.0, 4], tensor(0.5)).gives((-9 - 3) / 2).slopes(

@@ -1,0 +1,865 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["torch>=2.6", "gymnasium>=1.3", "numpy", "pydantic>=2", "tyro>=1", "tensorboard", "tqdm", "filelock"]
+# ///
+"""FlashSAC: soft actor-critic with networks that stay well conditioned, and so learn more from each step.
+
+A critic that is fitted to its own predictions tends to run away: its weights, its features and its gradients all grow.
+FlashSAC bounds each of them. Every unit's weights have length 1, every layer is normalised, and the critics classify
+the return among fixed atoms, so no error can give a large gradient.
+
+Kim et al. 2026, FlashSAC: Fast and Stable Off-Policy Reinforcement Learning for High-Dimensional Robot Control,
+https://arxiv.org/abs/2604.04539
+
+Repeat:
+  1. Act with a ~ π(s), holding the noise for a random number of steps, and store the transitions.
+  2. For each update that is due, draw a batch from the replay buffer:
+  3.    Every d-th time, move the actor up min_i Q_i(s, a) - α log π(a|s), and α toward the target entropy.
+  4.    Take the target critic's distribution Z' of lower mean, and project r + γ (Z' - α log π(a'|s')) onto the atoms.
+  5.    Move both critics toward that distribution, and the target critics a fraction τ toward the critics.
+  After each gradient step, rescale the weights to their fixed lengths.
+
+Beyond the paper: the networks and batches are smaller, to suit a CPU, the learning rate is higher, and the warm-up is
+shorter. Observations are standardised by running statistics, the target critics move faster, and we tune log α.
+The actor's batch norms only scale and shift, as a batch's statistics fail where the observations hardly vary.
+
+    python flashsac.py --env-id HalfCheetah-v5 --total-timesteps 1e5 --run-dir runs/cheetah
+    python flashsac.py --play runs/cheetah --video cheetah.gif
+"""
+
+import copy
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Annotated, Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from torch import Tensor, nn
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """a = tanh(u) for u = μ + σ z, and log π(a) = log N(u; μ, σ) - Σ_i log(1 - tanh² u_i), over the last axis."""
+    u = mean + log_std.exp() * noise
+    log_normal = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)  # log N(u; μ, σ)
+    log_slope = 2 * (math.log(2) - u - nn.functional.softplus(-2 * u))  # log(1 - tanh² u), finite for any u
+    return u.tanh(), log_normal.sum(dim=-1) - log_slope.sum(dim=-1)
+
+
+def projected(probability: Tensor, returns: Tensor, atoms: Tensor) -> Tensor:
+    """Puts each probability at its return, and shares it between the two nearest of the evenly spaced atoms.
+
+    probability and returns are [batch, atoms]. A return beyond the atoms goes to the outermost.
+    """
+    place = ((returns - atoms[0]) / (atoms[1] - atoms[0])).clamp(0, len(atoms) - 1)
+    below = place.floor().clamp(max=len(atoms) - 2)
+    upper_share, index = probability * (place - below), below.long()
+    return torch.zeros_like(probability).scatter_add(-1, index, probability - upper_share).scatter_add(
+        -1, index + 1, upper_share)
+
+
+def soft_distribution_target(reward: Tensor, terminated: Tensor, next_logits: Tensor, next_log_prob: Tensor,
+                             alpha: Tensor, gamma: float, atoms: Tensor) -> Tensor:
+    """The distribution of r + γ (1 - terminated) (Z' - α log π(a'|s')) on the atoms, as [batch, atoms].
+
+    next_logits is [critics, batch, atoms], and Z' is the critic with the lower mean, whole. The others are [batch].
+    """
+    probability = next_logits.softmax(dim=-1)
+    lower = (probability * atoms).sum(dim=-1, keepdim=True).argmin(dim=0, keepdim=True)
+    returns = reward[:, None] + gamma * (1 - terminated[:, None]) * (atoms - alpha * next_log_prob[:, None])
+    return projected(probability.take_along_dim(lower, dim=0)[0], returns, atoms)
+
+
+def soft_policy_loss(q: Tensor, log_prob: Tensor, alpha: Tensor) -> Tensor:
+    """L = E[α log π(a|s) - min_i Q_i(s, a)]. q is [critics, batch] and log_prob is [batch]."""
+    return (alpha * log_prob - q.amin(dim=0)).mean()
+
+
+def temperature_loss(log_alpha: Tensor, log_prob: Tensor, target_entropy: float) -> Tensor:
+    """L = log α (H - H_target), where H = -E[log π(a|s)]: α falls while the entropy is above its target."""
+    return log_alpha * (-log_prob.detach().mean() - target_entropy)
+
+
+def held_noise(noise: Tensor, steps_left: Tensor, longest: int) -> tuple[Tensor, Tensor]:
+    """Each row of noise ~ N(0, 1) lasts k ≤ longest steps, with P(k) ∝ 1/k². Gives it, and its steps after this one."""
+    lengths = 1 + torch.multinomial(torch.arange(1.0, longest + 1) ** -2, len(noise), replacement=True).to(steps_left)
+    is_held = steps_left > 0
+    return noise.where(is_held[:, None], torch.randn_like(noise)), steps_left.where(is_held, lengths) - 1
+
+
+def cosine_schedule(start: float, end: float, progress: float) -> float:
+    """Falls from start to end along half a cosine wave, as progress goes from 0 to 1."""
+    return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
+
+
+@torch.no_grad()
+def polyak_update(target: nn.Module, source: nn.Module, tau: float) -> None:
+    """θ' ← (1 - τ) θ' + τ θ."""
+    for old, new in zip(target.parameters(), source.parameters(), strict=True):
+        old.lerp_(new, tau)
+
+
+class Hyperparameters(BaseModel):
+    """Trains FlashSAC on a task with continuous actions."""
+
+    env_id: str = "Pendulum-v1"  # A registered id, module:Id, file.py:EnvClass or file.py:function.
+    total_timesteps: PositiveInt = 10_000  # The budget of environment steps, summed over the environments.
+    learning_rate: PositiveFloat = 1e-3  # Adam's first step size, for the actor, the critics and α.
+    final_lr_share: Fraction = 0.1  # The share of the learning rate that is left at the end of the budget.
+    gamma: Fraction = 0.99  # γ, the discount.
+    tau: Fraction = 0.05  # τ, how far the target critics move in each update.
+    policy_frequency: PositiveInt = 2  # d, critic updates for each update of the actor.
+    alpha: PositiveFloat = 0.01  # α, the temperature: its start, in scaled reward; with --no-autotune, in the task's.
+    autotune: bool = True  # Tune α so that the entropy nears its target.
+    target_entropy: float = -0.48  # The entropy to aim for, per action dimension: a Gaussian's with σ = 0.15.
+    longest_hold: PositiveInt = 16  # The most steps that the noise in acting is held; 1 gives independent noise.
+    num_atoms: Annotated[int, Field(ge=2)] = 101  # The returns among which a critic chooses.
+    max_return: PositiveFloat = 5.0  # The atoms run from -max_return to max_return, in scaled reward.
+    batch_size: Annotated[int, Field(ge=2)] = 256  # Transitions in each update.
+    buffer_size: PositiveInt = 1_000_000  # Transitions that the replay buffer holds.
+    learning_starts: NonNegativeInt = 2_000  # Steps of random actions before the first update.
+    num_envs: PositiveInt = 2  # Environments stepped together.
+    train_frequency: PositiveInt = 1  # Steps of each environment between bursts of updates, whose total stays the same.
+    updates_per_step: PositiveFloat = 1.0  # Updates for each environment step; it may be a fraction.
+    hidden_sizes: Annotated[list[PositiveInt], Field(min_length=1)] = [256]  # The inner width of each residual block.
+    width: PositiveInt = 64  # The features that pass from block to block, in the actor and in each critic.
+    norm_obs: bool = True  # Standardise observations by their running mean and variance.
+    norm_reward: bool = True  # Divide rewards by the spread of the discounted return, or a fifth of its peak.
+
+    def updates_due(self, steps: int) -> int:  # how many the first `steps` environment steps have earned
+        return int(max(0, steps - self.learning_starts) * self.updates_per_step)
+
+
+class UsageError(gym.error.Error, ValueError): ...  # a mistake that the user can mend, shown without a traceback
+
+
+def require(condition: object, complaint: str, error: type[Exception] = UsageError) -> None:
+    if not condition:
+        raise error(complaint)
+
+
+def as_numbers(name: str, batch: Sequence[Any], shape: tuple[int, ...] = (), finite: bool = True) -> np.ndarray:
+    """A copy as [batch, *shape]. An item of the batch may be a number, a list, an array or a tensor."""
+    try:
+        x = np.concatenate([batch] if hasattr(batch, "ndim") else batch, None, dtype=float).reshape(len(batch), *shape)
+    except (TypeError, ValueError):
+        raise UsageError(f"The {name} must be numeric, with shape {shape}, and not {batch!r:.100}.") from None
+    require(not finite or np.isfinite(x).all(), f"The {name} is not finite.", FloatingPointError)
+    return x
+
+
+def flatten(space: Any, batch: Sequence[Any]) -> np.ndarray:
+    """Copies observations into [batch, features]. Discrete parts become one-hot, and pixels run from 0 to 1."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        return np.hstack([flatten(part, [obs[key] for obs in batch]) for key, part in parts])
+    rows = as_numbers("observation", batch, space.shape)
+    require(np.shape(batch[0]) in (space.shape, ()), "An observation has another shape than its space.")
+    if isinstance(space, spaces.Box):
+        return (rows / 255 if space.dtype == np.uint8 and space.high.min() == 255 else rows).reshape(len(rows), -1)
+    require(all(not np.any(x % 1) and x.astype(space.dtype) in space for x in rows), "An observation is out of range.")
+    return np.array([spaces.flatten(space, x) for x in rows.astype(space.dtype)])
+
+
+def scale_to_bounds(space: spaces.Box, action: Tensor) -> np.ndarray:
+    """Maps [batch, actions] from [-1, 1] onto the environment's bounds, and clips what falls outside."""
+    unit = as_numbers("action", action.tolist(), space.shape).astype(np.float32)
+    scaled = ((1 - unit) / 2 * space.low + (1 + unit) / 2 * space.high).clip(space.low, space.high)
+    return (scaled if space.dtype.kind == "f" else scaled.round()).astype(space.dtype)
+
+
+class Transitions(NamedTuple):
+    obs: Tensor
+    action: Tensor
+    reward: Tensor
+    next_obs: Tensor  # where an episode ends, its last observation, and not the next episode's first
+    terminated: Tensor
+    truncated: Tensor
+
+
+class Normalizer(nn.Module):
+    """Standardises by the mean and variance of all that `update` has seen. Past ±10, it grows as a logarithm."""
+
+    def __init__(self, size: int, is_on: bool = True, space: gym.Space | None = None) -> None:
+        super().__init__()
+        self.is_on, self.count, self.tail = is_on, nn.Buffer(torch.tensor(0)), nn.Buffer(torch.tensor(1.0))
+        dtype = torch.double if "t64" in str(space) else torch.float  # 1e9 ± 1 needs the digits of a float64 or int64
+        self.mean, self.var = nn.Buffer(torch.zeros(size, dtype=dtype)), nn.Buffer(torch.zeros(size, dtype=dtype))
+
+    def update(self, x: Tensor, tame: bool = True) -> None:
+        if self.is_on:  # x is [batch, size]. Tamed, a wild value counts as 30 deviations, or it would ruin the rest
+            mid = self.mean if self.count else x.median(dim=0).values  # at first, the median and the median distance
+            far = 30 * self.var.sqrt() if self.count else 5 * (x - mid).abs().where(x != mid, math.nan).nanmedian(0)[0]
+            x = x.clamp(mid - far, mid + far).where(tame & (far > 0), x).to(self.mean)
+            (var, mean), share = torch.var_mean(x, dim=0, correction=0), len(x) / int(self.count.add_(len(x)))
+            var = var.fmax((0.7 * tame * var / (x - mean).abs().mean(dim=0)) ** 2)  # keeps a rare value near 3 σ
+            self.var.lerp_(var + (1 - share) * (mean - self.mean).square(), share)  # Chan's rule joins two samples
+            self.mean.lerp_(mean, share)
+
+    def forward(self, x: Tensor) -> Tensor:
+        z = ((x - self.mean) * self.var.rsqrt().nan_to_num(posinf=1.0) if self.is_on else x).float()  # a σ of 0 is 1
+        return z.clamp(-10, 10) + self.tail * nn.functional.softshrink(z, 10).asinh().clamp(-9, 9) if self.is_on else z
+
+
+class RewardScaler(nn.Module):
+    """Tracks the spread of the discounted return. Rewards divided by it give the critic targets of about size 1."""
+
+    def __init__(self, num_envs: int, gamma: float, is_on: bool = True) -> None:
+        super().__init__()
+        self.gamma, self.moments = gamma, Normalizer(1, is_on)
+        self.running_return = nn.Buffer(torch.zeros(num_envs), persistent=False)  # episodes restart on resume
+
+    def update(self, steps: Transitions) -> None:
+        returns = steps.reward.reshape(-1, len(self.running_return)).clone()
+        for now, keep in zip(returns, ((1 - steps.terminated) * (1 - steps.truncated)).view_as(returns), strict=True):
+            torch.mul(now.add_(self.running_return, alpha=self.gamma), keep, out=self.running_return)  # G ← r + γ G
+        self.moments.update(returns.view(-1, 1), tame=False)  # a rare large reward is no fault
+
+    def scale(self) -> Tensor:
+        """The standard deviation, with a floor for returns that never vary. It is 1 until a reward has been paid."""
+        spread = torch.max(self.moments.var.sqrt(), 0.1 * self.moments.mean.abs())
+        return spread.where(spread > 0, 1.0)
+
+
+class PeakScaler(RewardScaler):
+    """The scale is also at least a fifth of the largest return so far, so that rare large ones fit the atoms."""
+
+    def __init__(self, num_envs: int, gamma: float, is_on: bool = True) -> None:
+        super().__init__(num_envs, gamma, is_on)
+        self.peak = nn.Buffer(torch.tensor(0.0))
+
+    def update(self, steps: Transitions) -> None:
+        """Takes one step of each environment."""
+        if self.moments.is_on:
+            self.peak.copy_(self.peak.maximum((steps.reward + self.gamma * self.running_return).abs().max()))
+        super().update(steps)
+
+    def scale(self) -> Tensor:
+        return super().scale().maximum(self.peak / 5)
+
+
+class BatchNorm(nn.Module):
+    """Standardises [batch, size] by the batch while `learning`, and otherwise by running statistics."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.mean, self.var = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
+        self.scale, self.shift = nn.Parameter(torch.ones(size)), nn.Parameter(torch.zeros(size))
+
+    def forward(self, x: Tensor, learning: bool) -> Tensor:
+        return nn.functional.batch_norm(x, self.mean, self.var, self.scale, self.shift, learning, momentum=0.1, eps=1e-3)
+
+
+class NormalizedBlock(nn.Module):
+    """x + f(x), where f is twice a linear map, batch norm and ReLU."""
+
+    def __init__(self, width: int, inner: int) -> None:
+        super().__init__()
+        self.widen, self.wide_norm = nn.Linear(width, inner, bias=False), BatchNorm(inner)
+        self.narrow, self.narrow_norm = nn.Linear(inner, width, bias=False), BatchNorm(width)
+
+    def forward(self, x: Tensor, learning: bool) -> Tensor:
+        wide = self.wide_norm(self.widen(x), learning).relu()
+        return x + self.narrow_norm(self.narrow(wide), learning).relu()
+
+
+class BoundedNetwork(nn.Module):
+    """Batch norm, a linear map, residual blocks, RMSNorm and a linear head, whose weights have fixed lengths."""
+
+    def __init__(self, inputs: int, width: int, hidden_sizes: Sequence[int], outputs: int) -> None:
+        super().__init__()
+        self.input_norm, self.embed = BatchNorm(inputs), nn.Linear(inputs, width, bias=False)
+        self.blocks = nn.ModuleList(NormalizedBlock(width, inner) for inner in hidden_sizes)
+        self.output_norm, self.head = nn.RMSNorm(width, eps=1e-6), nn.Linear(width, outputs)
+        for weight in self.parameters():
+            if weight.ndim == 2:
+                nn.init.orthogonal_(weight)
+        nn.init.zeros_(self.head.bias)
+        self.rescale_weights()
+
+    def forward(self, x: Tensor, learning: bool = False) -> Tensor:
+        x = self.embed(self.input_norm(x, learning))
+        for block in self.blocks:
+            x = block(x, learning)
+        return self.head(self.output_norm(x))
+
+    @torch.no_grad()
+    def rescale_weights(self) -> None:
+        """A unit's incoming weights get length 1, and all the weights of a norm with n features get length √n."""
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                layer.weight.div_(layer.weight.norm(dim=1, keepdim=True))
+            elif isinstance(layer, BatchNorm | nn.RMSNorm):
+                size = torch.stack([*layer.parameters()]).square().sum(dim=0).mean().sqrt()
+                for weight in layer.parameters():
+                    weight.div_(size)
+
+
+class CategoricalCritics(nn.Module):
+    """Two independent networks Z_i(s, a). Each gives logits over the atoms, as [critics, batch, atoms]."""
+
+    def __init__(self, inputs: int, args: Hyperparameters) -> None:
+        super().__init__()
+        self.atoms = nn.Buffer(torch.linspace(-args.max_return, args.max_return, args.num_atoms))
+        self.networks: Any = nn.ModuleList(BoundedNetwork(inputs, args.width, args.hidden_sizes, args.num_atoms)
+                                           for _ in range(2))
+
+    def forward(self, obs: Tensor, action: Tensor, learning: bool = False) -> Tensor:
+        x = torch.cat([obs, action], dim=-1)
+        return torch.stack([network(x, learning) for network in self.networks])
+
+    def q(self, obs: Tensor, action: Tensor) -> Tensor:
+        """Q_i(s, a) = E[Z_i(s, a)], as [critics, batch]."""
+        return (self(obs, action).softmax(dim=-1) * self.atoms).sum(dim=-1)
+
+
+class ReplayBuffer:
+    """The latest `capacity` transitions, in one array for each field of Transitions."""
+
+    def __init__(self, capacity: int, observation_space: gym.Space, action_space: gym.Space) -> None:
+        obs = "d" if "t64" in str(observation_space) else "f", (spaces.flatdim(observation_space),)  # double or float
+        kinds = obs, int if hasattr(action_space, "n") else ("f", (spaces.flatdim(action_space),)), "f", obs, "f", "f"
+        self.capacity, self.added, self.columns = capacity, 0, [np.empty(capacity, kind) for kind in kinds]
+
+    def add(self, step: Transitions) -> None:
+        rows = np.arange(self.added, self.added + len(step.reward)) % self.capacity
+        for column, values in zip(self.columns, step, strict=True):
+            column[rows] = values.cpu().numpy()
+        self.added += len(rows)
+
+    def sample(self, batch_size: int, device: torch.device | str = "cpu") -> Transitions:
+        rows = np.random.randint(min(self.added, self.capacity), size=batch_size)
+        return Transitions(*(torch.from_numpy(column.take(rows, axis=0)).to(device) for column in self.columns))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"added": self.added, "columns": [torch.from_numpy(column[:self.added]) for column in self.columns]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.add(Transitions(*state["columns"]))
+        self.added = state["added"]
+
+
+class Agent(nn.Module):
+    def __init__(self, args: Hyperparameters, observation_space: gym.Space, action_space: Any) -> None:
+        super().__init__()
+        require(isinstance(action_space, spaces.Box) and np.abs([action_space.low, action_space.high]).max() < 1e18,
+                f"This script needs a Box of actions with finite bounds, not {action_space}. See ppo_discrete.py.")
+        self.observation_space, self.action_space = observation_space, action_space
+        self.env_actions = partial(scale_to_bounds, action_space)
+        inputs, actions = spaces.flatdim(observation_space), spaces.flatdim(action_space)
+        self.normalizer = Normalizer(inputs, args.norm_obs, observation_space)
+        self.reward_scaler = PeakScaler(args.num_envs, args.gamma, args.norm_reward)
+        self.actor = BoundedNetwork(inputs, args.width, args.hidden_sizes, 2 * actions)
+        self.critics = CategoricalCritics(inputs + actions, args)
+        self.log_alpha = nn.Parameter(torch.tensor(math.log(args.alpha)))
+
+    def policy(self, obs: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """a and log π(a|s), from a Gaussian whose mean and width depend on s. A noise of 0 gives the greedy action."""
+        mean, spread = self.actor(obs).chunk(2, dim=-1)  # never `learning`, so it acts just as it is trained
+        log_std = 6 * spread.tanh() - 4  # from -10 to 2
+        return squashed_gaussian(mean, log_std, torch.randn_like(mean) if noise is None else noise)
+
+    def encode(self, observations: Sequence[Any]) -> Tensor:
+        return torch.from_numpy(flatten(self.observation_space, observations)).to(self.normalizer.mean)
+
+    @torch.inference_mode()
+    def act_on_many(self, observations: Sequence[Any], greedy: bool = True) -> Any:
+        x = self.normalizer(self.encode(observations))
+        return self.env_actions(self.policy(x, noise=x.new_zeros(1) if greedy else None)[0])
+
+    def act(self, obs: Any, greedy: bool = True) -> Any:
+        """One observation as the environment gives it, to one action as the environment takes it."""
+        return self.act_on_many([obs], greedy)[0]
+
+    def value(self, obs: Any) -> float:
+        """Q(s, greedy action): the discounted return, with the future entropy bonus."""
+        x = self.normalizer(self.encode([obs]))
+        return (self.critics.q(x, self.policy(x, noise=x.new_zeros(1))[0]).min() * self.reward_scaler.scale()).item()
+
+
+class Envs:
+    """Environments that are stepped together, and reset as they end. `obs` and `infos` are the current ones."""
+
+    def __init__(self, envs: list[Any], agent: Agent, on_step: Callable = lambda *_: None) -> None:
+        self.first_obs, self.infos = map(list, zip(*[x.reset(seed=random.getrandbits(32)) for x in envs], strict=True))
+        self.envs, self.agent, self.on_step, self.obs = envs, agent, on_step, agent.encode(self.first_obs)
+
+    def step(self, action: Tensor, cut: Any = False) -> Transitions:
+        """Truncates the episodes where `cut` is true. `step_infos` are this step's own, an episode's last included."""
+        results = [env.step(a) for env, a in zip(self.envs, self.agent.env_actions(action), strict=True)]
+        observations, reward, terminated, truncated, self.step_infos = zip(*results, strict=True)
+        outcome = as_numbers("reward, terminated or truncated", [*reward, *terminated, *truncated]).reshape(3, -1)
+        obs, next_obs, outcome[2] = self.obs, self.agent.encode(observations), np.maximum(outcome[2], cut)
+        self.obs, self.infos, ended = next_obs.clone(), list(self.step_infos), (outcome[1] + outcome[2]).nonzero()[0]
+        self.on_step(outcome[0], ended, self.step_infos)
+        for i in ended:
+            first_obs, self.infos[i] = self.envs[i].reset()
+            self.obs[i] = self.agent.encode([first_obs])[0]
+        paid, *ends = torch.from_numpy(outcome.astype("f")).to(obs.device).unbind()
+        return Transitions(obs, action, paid, next_obs, *ends)
+
+
+def update(agent: Agent, target_critics: CategoricalCritics, actor_optimizer: torch.optim.Optimizer,
+           critic_optimizer: torch.optim.Optimizer, args: Hyperparameters, batch: Transitions,
+           actor_is_due: bool) -> dict[str, Tensor]:
+    obs, next_obs, scale = agent.normalizer(batch.obs), agent.normalizer(batch.next_obs), agent.reward_scaler.scale()
+    alpha, losses = agent.log_alpha.detach().exp() / (1 if args.autotune else scale), {}
+
+    # 3. Move the actor up the soft value, and α toward the target entropy.
+    if actor_is_due:
+        action, log_prob = agent.policy(obs)
+        policy_loss = soft_policy_loss(agent.critics.q(obs, action), log_prob, alpha)
+        alpha_loss = args.autotune * temperature_loss(agent.log_alpha, log_prob, args.target_entropy * action.shape[-1])
+        actor_optimizer.zero_grad()
+        (policy_loss + alpha_loss).backward(inputs=[*agent.actor.parameters(), agent.log_alpha])  # not for the critics
+        actor_optimizer.step()
+        agent.actor.rescale_weights()
+        losses = {"policy_loss": policy_loss, "alpha": alpha, "entropy": -log_prob.detach().mean()}
+
+    # 4. Form the target. (s, a) and (s', a') pass through in one batch, so that both meet the same statistics.
+    with torch.no_grad():
+        next_action, next_log_prob = agent.policy(next_obs)
+        joined = torch.cat([obs, next_obs]), torch.cat([batch.action, next_action])
+        _, next_logits = target_critics(*joined, learning=True).chunk(2, dim=1)
+        target = soft_distribution_target(batch.reward / scale, batch.terminated, next_logits, next_log_prob, alpha,
+                                          args.gamma, agent.critics.atoms)
+
+    # 5. Move both critics toward it by the cross-entropy, and then the target critics.
+    logits, _ = agent.critics(*joined, learning=True).chunk(2, dim=1)
+    q_loss = -(target * logits.log_softmax(dim=-1)).sum(dim=-1).mean()
+    critic_optimizer.zero_grad()
+    q_loss.backward()
+    critic_optimizer.step()
+    for network in agent.critics.networks:
+        network.rescale_weights()
+    polyak_update(target_critics, agent.critics, args.tau)
+    return losses | {"q_loss": q_loss}
+
+
+def learn(run: "Run", args: Hyperparameters) -> None:
+    """`run` counts steps, logs, evaluates and saves. It is below the line, where nothing affects the learning."""
+    agent, burst = run.agent, args.num_envs * args.train_frequency
+    require(args.updates_due(args.total_timesteps // burst * burst), "--total-timesteps must pass --learning-starts.")
+    buffer = ReplayBuffer(args.buffer_size, agent.observation_space, agent.action_space)
+    target_critics = copy.deepcopy(agent.critics)
+    actor_optimizer = torch.optim.Adam([*agent.actor.parameters(), agent.log_alpha], args.learning_rate, fused=True)
+    critic_optimizer = torch.optim.Adam(agent.critics.parameters(), args.learning_rate, fused=True)
+    step = run.compiled(partial(update, agent, target_critics, actor_optimizer, critic_optimizer, args))
+    policy = run.compiled(lambda obs, noise: agent.policy(agent.normalizer(obs), noise)[0])
+
+    with run.training(target_critics=target_critics, actor_optimizer=actor_optimizer,
+                      critic_optimizer=critic_optimizer, buffer=buffer) as envs:
+        noise = torch.zeros(args.num_envs, spaces.flatdim(agent.action_space), device=run.device)
+        steps_left = torch.zeros(args.num_envs, dtype=torch.long, device=run.device)
+        losses: dict[str, Tensor] = {}  # the latest of each, as not every update has the actor's
+        while run.continues(burst):
+            rate = args.learning_rate * cosine_schedule(1, args.final_lr_share, run.steps / args.total_timesteps)
+            actor_optimizer.param_groups[0]["lr"] = critic_optimizer.param_groups[0]["lr"] = rate
+
+            # 1. Act, and store the transitions. In the warm-up, erf makes the noise uniform on [-1, 1].
+            with torch.inference_mode():
+                for _ in range(args.train_frequency):
+                    noise, steps_left = held_noise(noise, steps_left, args.longest_hold)
+                    action = policy(envs.obs, noise) if run.steps >= args.learning_starts else (noise / 2**0.5).erf()
+                    steps = envs.step(action)
+                    agent.reward_scaler.update(steps)
+                    buffer.add(steps)  # raw, since the statistics keep moving
+                    if args.norm_obs and run.steps >= args.learning_starts:  # first from many steps, to tell a wild one
+                        agent.normalizer.update((steps if agent.normalizer.count else buffer.sample(1000)).obs)
+
+            # 2. Make the updates that are due.
+            for number in range(args.updates_due(run.steps - burst), args.updates_due(run.steps)):
+                losses |= step(buffer.sample(args.batch_size, run.device), number % args.policy_frequency == 0)
+                run.log(losses)
+
+
+# ═════════════════════════════════ The algorithm ends here. Run support follows. ═════════════════════════════════
+import contextlib
+import importlib.util
+import json
+import os
+import runpy
+import signal
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+import filelock
+import tyro
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+SCRIPT = "flashsac"  # written into checkpoints, so that a renamed copy still opens them
+PROGRESS = ("steps", "train_seconds", "eval_returns", "metrics", "eval_step", "recent_returns")  # what a Run saves
+
+
+class Args(Hyperparameters, extra="forbid", allow_inf_nan=False):
+    env_kwargs: dict[str, Any] = {}  # A JSON object of arguments for the environment, max_episode_steps included.
+    seed: Annotated[int, Field(ge=0, le=2**62)] = 1  # The same seed gives the same run on a CPU.
+    run_dir: str | Path | None = None  # The folder to write; by default a new one under runs/.
+    resume: str | Path | None = None  # Continue this run folder with its saved settings.
+    init_from: str | Path | None = None  # Start a new run from the agent of this run folder or .pt file.
+    play: str | None = None  # Evaluate this run folder or .pt file instead of training.
+    render: bool = False  # With --play: show the episodes in a window.
+    video: str | None = None  # With --play: write the first episode to this .gif or .mp4 file.
+    eval_every: NonNegativeInt = 2_000  # Steps between evaluations; 0 evaluates only at the end.
+    eval_episodes: Annotated[int, Field(ge=0, le=10**6)] = 20  # Episodes in an evaluation; 0 never evaluates.
+    eval_envs: NonNegativeInt = 1  # Episodes played side by side, for environments that share no state.
+    eval_greedy: bool = True  # Take the best action in evaluation and --play, and not a sampled one.
+    stop_return: float | None = None  # Stop at this mean return of an evaluation or, with none, of 100 episodes.
+    checkpoint_every: NonNegativeFloat = 60.0  # Seconds between checkpoints.
+    device: str = "auto"  # cpu, cuda, cuda:N, mps, or auto, which takes a GPU only for layers of 512 or wider.
+    num_threads: Annotated[int, Field(ge=1, le=1024)] = 1  # CPU threads for PyTorch. More slow runs side by side.
+    async_envs: bool = False  # Step each environment in a subprocess, which pays for a slow one.
+    compile: bool = False  # Run each update as one compiled graph. It needs a C++ compiler.
+    bfloat16: bool = False  # With --compile: make wide products in 16 bits.
+
+
+def extra(name: str, needed: bool = True) -> Any:
+    """A module for what only some runs need. It is installed with PlainRL, and in a checkout it lies by this file."""
+    sys.path += {os.path.dirname(extra.__code__.co_filename)} - set(sys.path)
+    found = importlib.util.find_spec("plainrl_extras")
+    require(found or not needed, f"This needs plainrl_extras.{name}. Install the plainrl package, which has it.")
+    return found and importlib.import_module(f"plainrl_extras.{name}")
+
+
+@contextlib.contextmanager
+def seeded(seed: int, threads: int = 1) -> Iterator[None]:
+    """Seeds the global generators, and afterwards leaves them as they were. Rounding depends on the threads too."""
+    with contextlib.ExitStack() as undo, torch.random.fork_rng(range(torch.cuda.device_count())):
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.manual_seed(seed)
+        torch.set_num_threads(threads)
+        yield
+
+
+def make_env(maker: Any, /, **options: Any) -> Any:
+    limit = options.pop("max_episode_steps", getattr(maker, "max_episode_steps", None))
+    if not callable(maker) or gym.Env in getattr(maker, "__mro__", ()):
+        return gym.make(gym.envs.registration.EnvSpec("Own", maker) if callable(maker) else maker, limit, **options)
+    with contextlib.suppress(TypeError):  # a function that takes the limit can also raise it
+        return maker(**options, max_episode_steps=limit) if limit else maker(**options)
+    return gym.wrappers.TimeLimit(maker(**options), limit)
+
+
+def env_maker(args: Args, env: Callable | None = None) -> Callable:
+    """Makes environments from `env` or, by their id, from a file, a class of this script or Gymnasium's registry."""
+    file, _, name = args.env_id.rpartition(":")
+    sys.path += sorted({os.path.abspath(Path(file).parent), os.getcwd()} - set(sys.path)) if file else []
+    own = {name: kind for name, kind in globals().items() if gym.Env in getattr(kind, "__mro__", ())}
+    makers = runpy.run_path(file) if file.endswith(".py") and Path(file).is_file() else own
+    return partial(make_env, env or makers.get(name, args.env_id), **args.env_kwargs)
+
+
+def open_envs(stack: contextlib.ExitStack, make: Callable, count: int, known: Any) -> list[Any]:
+    """Environments that `stack` closes, or a vector environment's slots. They must have the `known` spaces."""
+    envs = [stack.enter_context(contextlib.closing(make()))]
+    envs += [stack.enter_context(make()) for _ in range(count - 1) if not isinstance(envs[0], gym.vector.VectorEnv)]
+    require(len({id(env.unwrapped) for env in envs}) == len(envs), "Each call must make a new environment object.")
+    envs = extra("vectors").Slots(envs[0]) if isinstance(envs[0], gym.vector.VectorEnv) else envs
+    for i, env in enumerate([*envs, *(env.unwrapped for env in envs)]):  # an environment may sample its spaces
+        spaces.Tuple([env.observation_space, env.action_space]).seed(torch.initial_seed() * 10**6 + i)
+    found = [envs[0].observation_space, envs[0].action_space]  # compared as text: == overlooks the order of keys
+    require(str(known or found) == str(found), f"The environment has other spaces than the run: {found}, not {known}.")
+    return envs
+
+
+def means(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    columns = {name: [row[name] for row in rows if name in row] for name in sorted(set().union(*rows))}
+    return {key: as_numbers(f"metric {key}", x, np.shape(x[0]), False).mean(0).tolist() for key, x in columns.items()}
+
+
+def evaluate(agent: Agent, make: Callable, args: Args, on_step: Callable) -> tuple[list[float], dict[str, float]]:
+    """Returns, and the means of any metrics. Every evaluation meets the same episodes, which training never does."""
+    with seeded(args.seed + 2**31, args.num_threads), contextlib.ExitStack() as stack:
+        seeds, greedy = [random.getrandbits(32) for _ in range(args.eval_episodes)], args.eval_greedy
+        envs = open_envs(stack, make, min(args.eval_envs, len(seeds)), [agent.observation_space, agent.action_space])
+        episodes = extra("side_by_side").play_episodes(agent, envs, seeds, greedy, on_step) if envs[1:] else []
+        for seed in () if envs[1:] else seeds:
+            (obs, info), total, length, ends = envs[0].reset(seed=seed), 0.0, 0, [False]
+            getattr(agent, "reset", lambda: None)()  # an agent with a memory forgets
+            while not any(ends):
+                if length == 10**5 and "TimeLimit" not in str(envs[0]):
+                    print("There is no score, as an episode ran 100,000 steps. Put max_episode_steps in --env-kwargs.")
+                    return [], {}
+                mask = [info.get("action_mask")] if "action_mask" in agent.act.__annotations__ else []
+                obs, reward, *ends, info = envs[0].step(agent.act(obs, greedy, *mask))
+                total, length = total + as_numbers("reward", [reward]).item(), length + 1
+                on_step()
+            episodes.append((info.get("episode_metrics") or {}) | {"episodic_return": total})
+    return [episode.pop("episodic_return") for episode in episodes], means(episodes)
+
+
+def plain(value: Any, array: Callable = torch.tensor) -> Any:
+    """The value in a form that loads without pickle. A space becomes its kind and its parts."""
+    if isinstance(value, gym.Space) and value.is_np_flattenable and not isinstance(value, spaces.Text | spaces.OneOf):
+        parts = {name: x for name, x in vars(value).items() if name in ("low", "high", "n", "nvec", "start", "dtype")}
+        return repr(value).partition("(")[0], plain(getattr(value, "spaces", parts))
+    if isinstance(value, dict):
+        return {plain(key): plain(item, array) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, array) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return array(value.copy()) if isinstance(value, np.ndarray) else value.item()
+    require(isinstance(value, int | float | str | Tensor | Path | np.dtype | None), f"Cannot save a {type(value)}.")
+    return str(value) if isinstance(value, Path | np.dtype) else value
+
+
+def rebuild_space(kind: str, parts: Any) -> gym.Space:
+    if kind in ("Dict", "Tuple"):
+        return (spaces.Dict([(key, rebuild_space(*part)) for key, part in parts.items()]) if kind == "Dict"
+                else spaces.Tuple(rebuild_space(*part) for part in parts))
+    given = {name: part.numpy() if isinstance(part, Tensor) else part for name, part in parts.items()}
+    return spaces.MultiBinary(given["n"]) if kind == "MultiBinary" else getattr(spaces, kind)(**given)
+
+
+def write_atomically(path: Path, content: dict[str, Any]) -> None:
+    """Replaces a .json or .pt file in one step, so that a crash or a full disk leaves the old one whole."""
+    draft, content = path.with_suffix(".partial"), plain(content)
+    draft.unlink(missing_ok=True)  # it may be a link
+    try:
+        with draft.open("xb") as file:
+            file.write(json.dumps(content, indent=2).encode()) if path.suffix == ".json" else torch.save(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+    except (OSError, RuntimeError) as error:  # PyTorch reports a failed write as a RuntimeError
+        draft.unlink(missing_ok=True)
+        raise OSError(f"Cannot write {path}: {error.__context__ or error}. Any earlier one is whole.") from error
+    draft.replace(path)
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    file = Path(path, "checkpoint.pt") if Path(path).is_dir() else Path(path)
+    try:
+        require(not zipfile.ZipFile(file).testzip(), "a checksum is wrong")  # torch.load would not notice
+        saved = torch.load(file, map_location="cpu", weights_only=True, mmap=os.name != "nt")
+        require(saved["script"] == SCRIPT and saved["format"], f"it was written by {saved['script']}.py")
+    except Exception as error:
+        raise UsageError(f"{file} is damaged, or is no checkpoint of {SCRIPT}.py: {error!s:.80}") from error
+    saved = saved if saved["format"] == 2 else extra("upgrade").upgrade(saved)
+    return saved | {"spaces": [rebuild_space(*space) for space in saved["spaces"]]}
+
+
+def saved_args(saved: dict[str, Any], given: dict[str, Any]) -> Args:
+    """A checkpoint's settings, under the flags that the user gave. A checkpoint never chooses code to run."""
+    old, new = saved["env_id"], given.get("env_id", saved["env_id"])
+    require("env_id" in given or not {*":<"} & {*old}, "Making this run's environment runs code. If you trust "
+            f"it, give {'env= again, or --env-id' if '<' in old else '--env-id ' + old}")
+    if "<" in old + new or Path(old).name == Path(new).name:  # the same one, whose file may have moved
+        saved = saved | {"env_id": new}
+        given = given | {"env_kwargs": saved["env_kwargs"] | given.get("env_kwargs", {})}
+    for name in {*Hyperparameters.model_fields, "seed", "env_kwargs"} & given.keys() - {"total_timesteps"}:
+        require(not given.get("resume") or given[name] == saved.get(name), f"--{name} cannot change.".replace("_", "-"))
+    return Args.model_validate(saved | dict.fromkeys(["run_dir", "resume", "init_from", "play", "video"]) | given)
+
+
+@seeded(0)
+def load_agent(path: str | Path | dict[str, Any]) -> Agent:
+    """The agent of a run folder or of a .pt file, on the CPU and in eval() mode."""
+    saved = path if isinstance(path, dict) else read_checkpoint(path)
+    agent = Agent(Args(**saved["args"]), *saved["spaces"]).eval()
+    agent.load_state_dict(saved["agent"])
+    conduct = [np.append(agent.value(obs), agent.act(obs)) for obs in saved.get("examples", ())]
+    require(np.allclose(conduct, saved.setdefault("conduct", conduct), 1e-3, 1e-3, equal_nan=True),
+            "This script does not act as the run did, so it has other networks. Use the copy that trained it.")
+    return agent
+
+
+class Run:
+    """All that surrounds the learning: the run folder, logs, evaluation, checkpoints and signals."""
+
+    def __init__(self, stack: contextlib.ExitStack, flags: dict[str, Any], env: Any, callback: Any) -> None:
+        resume, name = flags.get("resume"), f"runs/{SCRIPT}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(2).hex()}"
+        self.stack, self.callback, self.folder = stack, callback, Path(resume or flags.get("run_dir") or name)
+        if resume and self.folder.exists():
+            self.lock_folder()  # first: what another process could still change is not worth reading
+        origin = read_checkpoint(source) if (source := resume or flags.get("init_from")) else {"args": {}}
+        inherited = {name: x for name, x in origin["args"].items() if name in ("norm_obs", "norm_reward", "layer_norm")}
+        self.args = args = saved_args(origin["args"], flags) if resume else Args(**inherited | flags)
+        self.saved, self.status, self.signalled_at, self.next_log = origin if resume else {}, "finished", math.inf, 0
+        self.steps, self.train_seconds, self.eval_step, self.recent_returns = 0, 0.0, 0, list[float]()
+        vars(self).update({x: origin[x] for x in PROGRESS} if resume and load_agent(origin) else {})  # it may refuse
+        if not resume or any(getattr(args, key) != origin["args"].get(key) for key in ("eval_episodes", "eval_greedy")):
+            self.eval_returns, self.metrics = list[float](), dict[str, float]()
+        is_wide = max(args.hidden_sizes, default=0) >= 512 and torch.cuda.is_available()
+        self.device = args.device if args.device != "auto" else "cuda" if is_wide else "cpu"
+        self.compiled = extra("compiling").compiler(dict(args)) if dict(args).get("compile") else lambda update: update
+        guards = {*flags} - {"total_timesteps", "seed", "run_dir"} and extra("guards", flags.get("eval_envs", 1) > 1)
+        self.guarded = guards.guard(dict(args)) if guards else lambda make: make  # they refuse sooner and more clearly
+        stack.enter_context(seeded(args.seed + self.steps, args.num_threads))
+        self.open_task(args, env, origin)
+        new = self.agent.to(self.device, torch.float if self.device == "mps" else None).state_dict()
+        self.agent.load_state_dict(origin.get("agent", new) | {x: new[x] for x in new if "scaler" in x and not resume})
+
+    def open_task(self, args: Args, env: Callable | None, origin: dict[str, Any]) -> None:
+        self.make = env_maker(args, env)
+        make = self.guarded(extra("subprocesses").in_subprocess(self.make) if args.async_envs else self.make)
+        self.envs = open_envs(self.stack, make, args.num_envs, origin.get("spaces"))
+        args.num_envs, (self.returns, self.lengths) = len(self.envs), np.zeros((2, len(self.envs)))
+        self.agent = Agent(args, self.envs[0].observation_space, self.envs[0].action_space)
+
+    def lock_folder(self) -> None:
+        try:
+            self.stack.enter_context(filelock.FileLock(self.folder / ".lock", blocking=False))
+        except OSError as error:
+            raise UsageError(f"Cannot lock {self.folder}. Is it a file, or is another process in it? {error}") from None
+
+    @contextlib.contextmanager
+    def training(self, **parts: Any) -> Iterator[Envs]:
+        """Surrounds the loop. The agent and `parts` (anything with a state_dict) are saved, and restored on resume."""
+        self.parts, self.stepper = parts, getattr(self.envs, "stepper", Envs)(self.envs, self.agent, self.note_step)
+        for name in parts if self.saved else ():
+            parts[name].load_state_dict(self.saved.pop(name))
+        if not self.saved:
+            self.lock_folder()
+            require(not {"checkpoint.pt", "best.pt", "config.json", "result.json"} & {*os.listdir(self.folder)},
+                    f"{self.folder} holds a run. Choose another, or use --resume.")
+        for number in (2, 15, *(x for x in signal.Signals if "USR" in x.name and not signal.getsignal(x))):  # INT, TERM
+            with contextlib.suppress(ValueError):  # only the main thread can catch signals; Slurm warns with a USR
+                self.stack.callback(signal.signal, number, signal.signal(number, self.note_signal))
+        self.save()
+        versions = {"python": sys.version} | {x.__name__: str(x.__version__) for x in (torch, gym, np, tyro)}
+        about = {"script": SCRIPT, "file": Path(extra.__code__.co_filename).name, "versions": versions}
+        write_atomically(self.folder / "config.json", self.args.model_dump() | about)
+        (self.folder / "result.json").unlink(missing_ok=True)
+        self.events = self.stack.enter_context(SummaryWriter(self.folder, purge_step=self.steps + 1, max_queue=1000))
+        self.clock, self.shown_at, args, status = time.monotonic(), time.monotonic(), self.args, "failed"
+        try:
+            yield self.stepper
+            self.save()
+            status = self.status
+        except (KeyboardInterrupt, SystemExit) as end:
+            require(self.signalled_at < math.inf or type(end) is not SystemExit, "Something called exit.", RuntimeError)
+            self.save()
+            status, again = "interrupted", f' --env-id "{args.env_id}"' if {*":."} & {*args.env_id} else ""
+            print(f'Saved. Continue with: python {sys.argv[0]} --resume "{self.folder}"{again}')
+            raise
+        finally:
+            self.result = {"script": SCRIPT, "env_id": args.env_id, "seed": args.seed, "status": status} | {
+                name: getattr(self, name) for name in ("steps", "train_seconds", "eval_returns", "metrics")}
+            write_atomically(self.folder / "result.json", self.result)
+            print(f"{status.capitalize()} at step {self.steps:,}. The run is in {self.folder}")
+
+    def note_signal(self, number: int, _frame: object) -> None:
+        self.signalled_at, self.ending = time.monotonic(), KeyboardInterrupt() if number == 2 else SystemExit(143)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
+
+    def attend(self, doing: str, patience: float = 0.0) -> None:
+        if time.monotonic() > self.shown_at + 10:
+            print(f"step {self.steps:>9,} of {self.args.total_timesteps:,}: {doing} in {self.folder}", flush=True)
+            self.shown_at = time.monotonic()
+        if time.monotonic() >= self.signalled_at + patience:
+            raise self.ending
+
+    def note_step(self, reward: np.ndarray, ended: np.ndarray, infos: Sequence[dict], is_step: Any = 1) -> None:
+        self.steps, self.returns, self.lengths = self.steps + len(reward), self.returns + reward, self.lengths + is_step
+        if len(ended):
+            totals = {i: {"episodic_return": self.returns[i], "episodic_length": self.lengths[i]} for i in ended}
+            self.write_scalars(means([(infos[i].get("episode_metrics") or {}) | totals[i] for i in ended]), "charts/")
+            self.recent_returns = [*self.recent_returns, *self.returns[ended]][-100:]
+            self.returns[ended] = self.lengths[ended] = 0
+        self.attend("training", patience=2.0)  # after a signal, a rollout has that long to end and be learned from
+
+    def continues(self, steps: int) -> bool:
+        """Whether to go on for `steps` more. Evaluates and saves when each is due."""
+        args, before, is_spent = self.args, self.train_seconds, self.steps + steps > self.args.total_timesteps
+        self.train_seconds += time.monotonic() - self.clock
+        self.attend("training")
+        if is_spent or self.train_seconds // (every := args.checkpoint_every or 1e-9) > before // every:
+            self.save()
+        is_due = args.eval_every and self.steps // args.eval_every > self.eval_step // args.eval_every
+        if args.eval_episodes and (is_due or (is_spent and (self.eval_step < self.steps or not self.eval_returns))):
+            self.evaluate()
+        scores = self.eval_returns or (not args.eval_episodes and self.recent_returns[99:] and self.recent_returns)
+        is_reached = scores and args.stop_return is not None and np.mean(scores) >= args.stop_return
+        self.status = "solved" if is_reached or self.metrics.get("solved") == 1 else self.status
+        self.clock = time.monotonic()  # training's clock stood still meanwhile
+        return self.status == "finished" and not is_spent
+
+    def write_scalars(self, scalars: dict[str, Any], prefix: str = "") -> None:
+        for name, value in scalars.items():
+            self.events.add_scalar(prefix + name, np.mean(value), self.steps)
+
+    def log(self, losses: dict[str, Any]) -> None:
+        """Takes floats and tensors. At most every 1,000 steps it writes them, and stops on one that is not finite."""
+        if self.steps >= self.next_log:
+            scalars = {f"losses/{name}": as_numbers(name, [torch.as_tensor(x).item()])[0] for name, x in losses.items()}
+            self.write_scalars(scalars | {"charts/SPS": self.steps / self.train_seconds})
+            self.next_log = self.steps + 1000
+
+    def evaluate(self) -> None:
+        modes, attend = {module: module.training for module in self.agent.modules()}, lambda: self.attend("evaluating")
+        self.eval_returns, self.metrics = evaluate(self.agent.eval(), self.make, self.args, attend)
+        self.eval_step, mean, best = self.steps, float(np.mean(self.eval_returns or math.nan)), -math.inf
+        self.write_scalars(self.metrics | {"return": mean, "train_seconds": self.train_seconds}, "eval/")
+        print(f"step {self.steps:>9,}  {self.train_seconds:6.0f} s  return {mean:8.2f}", self.metrics or "", flush=True)
+        with contextlib.suppress(UsageError):  # a missing or damaged one is replaced
+            best = read_checkpoint(self.folder / "best.pt")["eval_return"]
+        if mean >= best:
+            self.save("best.pt", {"eval_return": mean})
+        with seeded(self.args.seed + self.steps, self.args.num_threads):  # apart from training's random numbers
+            self.status = "stopped" if np.array(self.callback and self.callback(self)).tolist() is False else "finished"
+        for module, mode in modes.items():
+            module.training = mode
+
+    def save(self, file: str = "checkpoint.pt", only: dict[str, Any] | None = None) -> None:
+        as_numbers("agent's weight", [weight.sum().item() for weight in self.agent.state_dict().values()])
+        head = {"format": 2, "script": SCRIPT, "args": self.args.model_dump(exclude={"run_dir", "resume", "init_from"}),
+                "spaces": [self.agent.observation_space, self.agent.action_space], "agent": self.agent.state_dict()}
+        load_agent(head := head | {"examples": self.stepper.first_obs[:16]})  # which adds what the agent does in them
+        state = only or {name: part.state_dict() for name, part in self.parts.items()}
+        write_atomically(self.folder / file, head | state | {name: getattr(self, name) for name in PROGRESS})
+
+
+def train(args: Args, env: Callable | None = None, callback: Callable | None = None) -> dict[str, Any]:
+    """Trains on --env-id, or on what `env` makes, and returns the contents of result.json."""
+    flags = plain(args.model_dump(exclude_unset=True), np.ndarray.tolist) | ({"env_id": "<env>"} if env else {})
+    with contextlib.ExitStack() as stack:
+        learn(run := Run(stack, flags, env, callback), run.args)
+    return run.result
+
+
+def play(path: str, flags: dict[str, Any]) -> None:
+    args = saved_args(read_checkpoint(path)["args"] | {"device": "cpu", "eval_envs": 1}, flags)
+    agent, args.eval_episodes = load_agent(path).to(args.device.replace("auto", "cpu")), args.eval_episodes or 20
+    make = extra("video").shown(env_maker(args), dict(args)) if args.video or args.render else env_maker(args)
+    returns, metrics = evaluate(agent, make, args, tqdm(unit=" steps", delay=5, leave=False).update)
+    print(f"Mean return {np.mean(returns):.2f} ± {np.std(returns):.2f} over {len(returns)} episodes", metrics or "")
+
+
+def main() -> None:
+    getattr(sys.stdout, "reconfigure", dict)(errors="replace")  # a pipe on Windows has no γ
+    as_json = tyro.constructors.PrimitiveConstructorSpec(  # which reads 1e6 too
+        1, "VALUE", lambda x: int(*x) if x[0].replace("_", "").isdigit() else json.loads(*x), bool, lambda x: [str(x)])
+    rule = tyro.constructors.ConstructorRegistry()
+    rule.primitive_rule(lambda flag: as_json if flag.type is int or flag.type_origin is dict else None)
+    typed = {x.lstrip("-").partition("=")[0].replace("-", "_").removeprefix("no_") for x in sys.argv if x[:1] == "-"}
+    raw: Any = type("Args", (Args,), {"__new__": lambda _, **flags: {x: flags[x] for x in typed & {*flags}}})
+    try:
+        args: Any = tyro.cli(Args if {"h", "help"} & typed else raw, description=Hyperparameters.__doc__, registry=rule)
+        play(args["play"], args) if args.get("play") else train(Args(**args))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        if isinstance(error, ValidationError):
+            error = UsageError("--{loc[0]} cannot be {input!r}: {msg}.".format(**error.errors()[0]).replace("_", "-"))
+        mistake = isinstance(error, gym.error.Error) or any(map(str(error).count, ("to alloc", "state_dict", "No mod")))
+        if not mistake and type(error) not in (FloatingPointError, OSError, ChildProcessError):
+            raise
+        print("Error:", *str(error).split(), file=sys.stderr)
+        sys.exit(2 if mistake else 1)
+
+
+if __name__ == "__main__":
+    main()
