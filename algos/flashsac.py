@@ -253,7 +253,8 @@ class BatchNorm(nn.Module):
         self.scale, self.shift = nn.Parameter(torch.ones(size)), nn.Parameter(torch.zeros(size))
 
     def forward(self, x: Tensor, learning: bool) -> Tensor:
-        return nn.functional.batch_norm(x, self.mean, self.var, self.scale, self.shift, learning, momentum=0.1, eps=1e-3)
+        return nn.functional.batch_norm(x, self.mean, self.var, self.scale, self.shift, training=learning,
+                                        momentum=0.1, eps=1e-3)
 
 
 class NormalizedBlock(nn.Module):
