@@ -48,6 +48,7 @@ nav:
           - sac_continuous: algorithms/sac_continuous.md
           - sac_discrete: algorithms/sac_discrete.md
           - crossq: algorithms/crossq.md
+          - flashsac: algorithms/flashsac.md
           - naf: algorithms/naf.md
       - Rare rewards:
           - a2c_icm: algorithms/a2c_icm.md

@@ -94,8 +94,8 @@ WIRING = (
     Experiment(wiring.target_updates,
                lambda subject: (subject.off_policy or subject.offline) and not subject.has("norm_warmup"), STEPS),
     Experiment(special_probes.joint_batch, lambda subject: subject.has("norm_warmup"), STEPS),
-    Experiment(special_probes.fixed_lengths, lambda subject: subject.has("longest_hold"), STEPS),
-    Experiment(special_probes.shared_statistics, lambda subject: subject.has("longest_hold"), STEPS),
+    Experiment(special_probes.fixed_lengths, lambda subject: subject.has("width", "num_atoms"), STEPS),
+    Experiment(special_probes.shared_statistics, lambda subject: subject.has("width", "num_atoms"), STEPS),
     Experiment(special_probes.priorities, lambda subject: subject.has("prioritized"), STEPS),
     Experiment(wiring.old_policy, lambda subject: subject.has("clip_coef", "update_epochs"), STEPS),
     # TRPO's bonus is in no loss that it calls `backward` on.

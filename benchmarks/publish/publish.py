@@ -20,13 +20,14 @@ from ..report.tables import figure, markdown_table
 from ..run.jobs import read_json
 from ..scripts import above_the_line, find_script
 from ..tasks import HERE, Task, read_tasks
+from .ablations import ablation_table
 from .comparison_plots import plot_comparison
 from .course_figures import plot_course
 from .symptoms import plot_symptoms
 
 DOCS = HERE.parent / "docs"
 PAGES = (DOCS / "results.md", DOCS / "performance.md", DOCS / "defaults.md", DOCS / "harness.md",
-         HERE.parent / "README.md")
+         HERE.parent / "README.md", *sorted(DOCS.glob("algorithms/*.md")))
 HARDER = ("ppo_discrete-lunarlander", "ppo_continuous-halfcheetah", "ppo_continuous-hopper", "ppo_continuous-walker",
           "ppo_continuous-reacher", "trpo-hopper", "td3-halfcheetah", "sac_continuous-halfcheetah",
           "sac_continuous-walker", "crossq-halfcheetah", "crossq-walker")
@@ -133,6 +134,10 @@ def mutation() -> str:
     return rates_table(read_json(MUTATION_RECORD)["mutants"])
 
 
+def ablations(task: str, *options: str) -> str:
+    return ablation_table(task, with_seconds="seconds" in options)
+
+
 def lengths(script: str) -> str:
     """The lines above the script's line, and the rest."""
     source = find_script(script).read_text(encoding="utf-8")
@@ -143,10 +148,10 @@ def lengths(script: str) -> str:
 def refreshed(page: Path) -> str:
     """The page, with each block between `<!-- NAME WORD... -->` and `<!-- end -->` written anew, and each length."""
     blocks: dict[str, Callable[..., str]] = {
-        block.__name__: block for block in (scores, flags, imitation, applied, compared, language, mutation)}
+        x.__name__: x for x in (scores, flags, imitation, applied, compared, language, mutation, ablations)}
     text = re.sub(r"(/(\w+)\.md\) \| )\d+ \+ \d+", lambda found: found[1] + lengths(found[2]),
                   page.read_text(encoding="utf-8"))
-    return re.sub(r"(<!-- (\w+) ([\w ]*)-->).*?(<!-- end -->)",
+    return re.sub(r"(<!-- (\w+) ?([\w -]*?) -->).*?(<!-- end -->)",
                   lambda found: f"{found[1]}\n\n{blocks[found[2]](*found[3].split())}\n\n{found[4]}",
                   text, flags=re.DOTALL)
 

@@ -31,6 +31,7 @@ def replays(monkeypatch):
         return replay
 
     monkeypatch.setattr(torch, "compile", uncompiled)
+    monkeypatch.setattr(torch._inductor, "compile", lambda graph, *_: graph)  # a policy's
     return counts
 
 
@@ -150,3 +151,37 @@ def test_a_python_value_that_changes_is_never_stale_and_a_float_argument_is_foll
         for settings["scale"] in [1, 1, 1, 1, 5, 6]:
             seen.append(update(torch.ones(()))["loss"].item())
     assert seen == [1, 1, 1, 1, 5, 6] and replays == [2, 2]
+
+
+def actions_while_learning(wrap):
+    torch.manual_seed(0)
+    net, actions = torch.nn.Linear(3, 2), []
+    policy = wrap(lambda obs: net(obs).tanh() + net.bias * torch.randn(4, 2))
+    for obs in torch.rand(5, 3, 4):
+        with torch.inference_mode():
+            actions.append(policy(obs.T))
+        net.bias.data.add_(1)
+    return torch.stack(actions)
+
+
+@pytest.mark.parametrize("mode", ["replays", pytest.param("", marks=pytest.mark.slow)])
+def test_a_compiled_policy_follows_its_weights_and_draws_the_same_noise(mode, request):
+    if mode:
+        request.getfixturevalue(mode)
+    policies = []
+    actions = actions_while_learning(lambda policy: policies.append(compiled(policy)) or policies[0])
+    torch.testing.assert_close(actions, actions_while_learning(lambda policy: policy))
+    assert policies[0].replay and policies[0].is_replayable
+
+
+@pytest.mark.parametrize(("policy", "reason"), [
+    (lambda x, steps: x * len(steps), "a Python value"), (lambda x, _: x * x.item(), "one graph")])
+def test_a_policy_that_no_graph_can_follow_goes_on_uncompiled(replays, policy, reason):
+    def act(x):
+        return policy(x, steps)
+
+    steps, fast = [], compiled(act)
+    with pytest.warns(UserWarning, match=reason), torch.inference_mode():
+        for x in torch.arange(1.0, 7):
+            steps += [x] * int(x > 4)
+            assert fast(x) == act(x)
