@@ -92,8 +92,8 @@ class Hyperparameters(BaseModel):
     anneal_lr: bool = True  # Lower the learning rate linearly to 0 over the budget.
     gamma: Fraction = 0.99  # γ, the discount.
     gae_lambda: Fraction = 0.95  # λ: 0 trusts the critic, 1 trusts the rewards.
-    num_envs: PositiveInt = 8  # N, environments stepped together.
-    num_steps: PositiveInt = 128  # T, steps of each environment in a rollout.
+    num_envs: PositiveInt = 2  # N, environments stepped together. With few, a rollout spans more of each episode.
+    num_steps: PositiveInt = 512  # T, steps of each environment in a rollout; by default 1024 / N, and at least 128.
     update_epochs: PositiveInt = 8  # K, passes over each rollout.
     num_minibatches: PositiveInt = 4  # Gradient steps in each pass.
     clip_coef: PositiveFloat = 0.2  # ε, how far the probability ratio may move from 1 and still earn credit.
@@ -329,6 +329,8 @@ def update(agent: Agent, optimizer: torch.optim.Optimizer, args: Hyperparameters
 
 def learn(run: "Run", args: Hyperparameters) -> None:
     """`run` counts steps, logs, evaluates and saves. It is below the line, where nothing affects the learning."""
+    if "num_steps" not in args.model_fields_set:
+        args.num_steps = max(128, min(1024, args.total_timesteps) // args.num_envs)
     agent, size = run.agent, args.num_envs * args.num_steps
     require(args.num_minibatches <= size <= args.total_timesteps,
             f"--num-envs × --num-steps is {size}, and must lie between --num-minibatches and --total-timesteps.")

@@ -86,8 +86,8 @@ class Hyperparameters(BaseModel):
     env_id: str = "Pendulum-v1"  # A registered id, module:Id, file.py:EnvClass or file.py:function.
     total_timesteps: PositiveInt = 10_000  # The budget of environment steps, summed over the environments.
     learning_rate: PositiveFloat = 2e-3  # Adam's step size, for the actor, the critics and α.
-    gamma: Fraction = 0.99  # γ, the discount.
-    tau: Fraction = 0.02  # τ, how far the target critics move in each update.
+    gamma: Fraction = 0.98  # γ, the discount.
+    tau: Fraction = 0.01  # τ, how far the target critics move in each update.
     alpha: PositiveFloat = 0.05  # α, the temperature: its start, in scaled reward; with --no-autotune, in the task's.
     autotune: bool = True  # Tune α so that the entropy nears its target.
     target_entropy: float = -1.0  # The entropy to aim for, per action dimension.
