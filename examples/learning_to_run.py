@@ -1,7 +1,7 @@
 """Learning to Run: a skeleton with 18 muscles, in OpenSim. It needs the opensim extra, and the model's file.
 
     python algos/flashsac.py --env-id examples/learning_to_run.py:LearningToRun \
-        --env-kwargs '{"model": "gait9dof18musc.osim", "step_seconds": 0.1}' --total-timesteps 2e4
+        --env-kwargs '{"model": "gait9dof18musc.osim", "step_seconds": 0.1}' --gamma 0.97 --updates-per-step 2
 
 Kidziński et al. 2018, Learning to Run Challenge, https://arxiv.org/abs/1804.00198. This is its flat course, with no
 obstacles and no penalty on the ligaments.

@@ -30,7 +30,9 @@ PAGES = (DOCS / "results.md", DOCS / "performance.md", DOCS / "defaults.md", DOC
          HERE.parent / "README.md", *sorted(DOCS.glob("algorithms/*.md")))
 HARDER = ("ppo_discrete-lunarlander", "ppo_continuous-halfcheetah", "ppo_continuous-hopper", "ppo_continuous-walker",
           "ppo_continuous-reacher", "trpo-hopper", "td3-halfcheetah", "sac_continuous-halfcheetah",
-          "sac_continuous-walker", "crossq-halfcheetah", "crossq-walker")
+          "sac_continuous-walker", "crossq-halfcheetah", "crossq-walker", "flashsac-halfcheetah", "flashsac-hopper",
+          "flashsac-walker", "flashsac-ant", "flashsac-humanoid", "sac_continuous-hopper-defaults",
+          "sac_continuous-walker-defaults", "sac_continuous-ant-defaults")
 OVERVIEW = (("vpg-cartpole", "a2c-defaults", "trpo-cartpole", "ppo_discrete-defaults"),
             ("ddpg-pendulum", "naf-pendulum", "td3-defaults", "sac_continuous-defaults"))
 STEP_NAMES = {"bc": "Examples", "actor_critic_multilabel": "Examples", "iql": "Logged steps", "td3_bc": "Logged steps",
@@ -89,8 +91,8 @@ def scores(which: str = "") -> str:
 
 
 def flags() -> str:
-    """The command for each different set of flags among the harder tasks."""
-    tasks = {task.flags: task for task in read_tasks() if task.name in HARDER}
+    """The command for each different script and flags among the harder tasks."""
+    tasks = {(task.script, task.flags): task for task in read_tasks() if task.name in HARDER}
     lines = [f"python algos/{task.script}.py {' '.join(task.training_words())}" for task in tasks.values()]
     commands = [" \\\n    ".join(re.findall(r"(\S.{,104})(?: (?=--)|$)", line)) for line in lines]  # break at a flag
     return "\n".join(["```bash", *commands, "```"])

@@ -13,7 +13,7 @@ from torch.distributed.run import get_args_parser as torchrun_parser
 
 from benchmarks.cli import make_parser
 from benchmarks.dev import site
-from benchmarks.publish import publish, symptoms
+from benchmarks.publish import ablations, publish, symptoms
 from benchmarks.report.runs import read_scalars
 from benchmarks.scripts import LINE, all_scripts
 
@@ -88,6 +88,15 @@ def test_a_full_chapter_quotes_its_script_and_shows_the_recorded_failures(name):
     assert len(quotations) >= 3 and all(" ".join(block.split()) in " ".join(code) for block in quotations)
     failures = list(symptoms.FAILURES[name][1:])
     assert list(read(symptoms.RECORD)[name]) == ["", *failures] and all(f"`{x}`" in page.read_text() for x in failures)
+
+
+def test_every_ablation_applies_to_its_script_and_is_recorded_and_shown():
+    recorded = read(ablations.RECORD)
+    assert {name: (entry["settings"], len(entry["seeds"])) for name, entry in recorded.items()} == {
+        x.name: (x.settings, x.seeds) for x in ablations.read_ablations()}
+    for ablation in ablations.read_ablations():
+        assert ablation.flags or ablation.source() != (ROOT / f"algos/{ablation.task.script}.py").read_text()
+        assert ablation.change in (ROOT / f"docs/algorithms/{ablation.task.script}.md").read_text()
 
 
 def test_the_readme_quotes_the_script():
