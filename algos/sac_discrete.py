@@ -17,8 +17,8 @@ Repeat:
   5.    Move the target critics Q' a fraction τ toward the critics.
 
 Beyond the paper: the target entropy is far below its 0.98 of the most, which few good policies have. We tune log α.
-The networks are small perceptrons, the critics have LayerNorm, the learning rate falls linearly, and observations and
-rewards are normalised by running statistics.
+The networks are small perceptrons, the critics have LayerNorm, the learning rate falls linearly, observations and
+rewards are normalised by running statistics, and the noise in acting lasts several steps.
 
     python sac_discrete.py --env-id Acrobot-v1 --total-timesteps 1e5 --run-dir runs/acrobot
     python sac_discrete.py --play runs/acrobot --video acrobot.gif
@@ -75,6 +75,17 @@ def temperature_loss(log_alpha: Tensor, log_prob: Tensor, target_entropy: float)
     return log_alpha * (-log_prob.detach().mean() - target_entropy)
 
 
+def ornstein_uhlenbeck(noise: Tensor, theta: float) -> Tensor:
+    """x ← (1 - θ) x + √(1 - (1 - θ)²) ε, with ε ~ N(0, 1): noise of variance 1 that lasts about 1/θ steps."""
+    return (1 - theta) * noise + math.sqrt(1 - (1 - theta) ** 2) * torch.randn_like(noise)
+
+
+def choice_by_noise(logits: Tensor, noise: Tensor) -> Tensor:
+    """argmax(logits - log(-log Φ(z))) is a draw from the softmax if z ~ N(0, 1). Noise that lasts repeats a choice."""
+    uniform = (-noise / math.sqrt(2)).erfc() / 2  # Φ(z)
+    return (logits - (-uniform.log()).log()).argmax(dim=-1)
+
+
 @torch.no_grad()
 def polyak_update(target: nn.Module, source: nn.Module, tau: float) -> None:
     """θ' ← (1 - τ) θ' + τ θ."""
@@ -91,9 +102,10 @@ class Hyperparameters(BaseModel):
     anneal_lr: bool = True  # Lower the learning rate linearly to 0 over the budget.
     gamma: Fraction = 0.99  # γ, the discount.
     tau: Fraction = 0.05  # τ, how far the target critics move in each update.
-    alpha: PositiveFloat = 0.005  # α, the temperature: its start, in scaled reward; with --no-autotune, in the task's.
+    alpha: PositiveFloat = 0.05  # α, the temperature: its start, in scaled reward; with --no-autotune, in the task's.
     autotune: bool = True  # Tune α so that the entropy nears its target.
     entropy_share: Fraction = 0.2  # The entropy to aim for, as a share of a uniform policy's.
+    noise_theta: Fraction = 0.3  # θ, how fast the noise in acting forgets; 1 gives independent choices.
     batch_size: PositiveInt = 128  # Transitions in each update.
     buffer_size: PositiveInt = 200_000  # Transitions that the replay buffer holds.
     learning_starts: NonNegativeInt = 1_000  # Steps of random actions before the first update.
@@ -350,6 +362,7 @@ def learn(run: "Run", args: Hyperparameters) -> None:
     step = run.compiled(partial(update, agent, target_critics, optimizer, args))  # as it is, without --compile
 
     with run.training(target_critics=target_critics, optimizer=optimizer, buffer=buffer) as envs:
+        noise = torch.zeros(args.num_envs, spaces.flatdim(agent.action_space), device=run.device)
         while run.continues(burst):
             if args.anneal_lr:
                 optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - run.steps / args.total_timesteps)
@@ -357,8 +370,8 @@ def learn(run: "Run", args: Hyperparameters) -> None:
             # 1. Act, and store the transitions. Equal logits give a uniform choice.
             with torch.inference_mode():
                 for _ in range(args.train_frequency):
-                    logits = agent.actor(agent.normalizer(envs.obs))
-                    steps = envs.step(sample_softmax(logits * (run.steps >= args.learning_starts)))
+                    logits, noise = agent.actor(agent.normalizer(envs.obs)), ornstein_uhlenbeck(noise, args.noise_theta)
+                    steps = envs.step(choice_by_noise(logits * (run.steps >= args.learning_starts), noise))
                     agent.reward_scaler.update(steps)
                     buffer.add(steps)  # raw, since the statistics keep moving
                     if args.norm_obs and run.steps >= args.learning_starts:  # first from many steps, to tell a wild one

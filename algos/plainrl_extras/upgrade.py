@@ -13,6 +13,7 @@ ABSENT_FLAGS: dict[str, dict[str, Any]] = {
     "vpg ppo_discrete dqn naf maddpg": RAW,
     "a2c a2c_icm": RAW | {"rmsprop_eps": 1e-5},
     "sac_continuous td3": RAW | {"layer_norm": False, "noise_theta": 1.0},
+    "sac_discrete": {"noise_theta": 1.0},
     "acktr mappo": {"norm_obs": False},
     "a3c_atari ppo_atari": {"detect_atari": False},
     "ppo_portfolio ddpg_portfolio": {"assets": ["*"], "validate_every": 0},

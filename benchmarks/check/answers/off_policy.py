@@ -43,6 +43,13 @@ def ornstein_uhlenbeck(f: Function) -> None:
     f(repeated([2.0]), 0.4).has("mean and deviation", lambda x: [x.mean(), x.std()], [1.2, 0.8], 0.03)
 
 
+@answer("logits, noise")
+def choice_by_noise(f: Function) -> None:
+    logits = repeated([0, log(2), log(5)])
+    f(logits, torch.randn_like(logits)).has("frequencies", frequencies, [0.125, 0.25, 0.625], CHANCE)
+    f([[0.0, 0, 0]] * 2, [[0.1, 0.2, -1], [0.3, 0.2, -1]]).gives([1, 0])
+
+
 @answer("history, obs")
 def extend_history(f: Function) -> None:
     f([[1.0, 2, 3, 4, 5, 6]], [[7.0, 8]]).gives([[3, 4, 5, 6, 7, 8]])
