@@ -1,4 +1,4 @@
-"""Defaults against defaults: final returns and CPU time beside Stable-Baselines3, on tasks that ours never saw."""
+"""Defaults against defaults: final returns and CPU time beside Stable-Baselines3, on tasks outside our tuning suite."""
 
 import statistics
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class HeldOut:
     episodes: int = 10
 
 
-# Tune on none of these. The steps of PPO are whole rollouts for both sides.
+# Tune on none of these seeds. The steps of PPO are whole rollouts for both sides.
 HELD_OUT = {
     "ppo_discrete-frozenlake8x8": HeldOut("ppo_discrete", "FrozenLake8x8-v1", 102_400, episodes=100),
     "dqn-mountaincar": HeldOut("dqn", "MountainCar-v0", 102_400),

@@ -59,20 +59,17 @@ def record(ablation: Ablation) -> None:
         jobs = [task.job(script, seed, Path(folder)) for seed in range(1, ablation.seeds + 1)]
         if failed := launch(jobs, partial(run_locally, workers=1)):
             sys.exit(failed[0].failure())
-        seeds = [{"train_seconds": round(job.result()["train_seconds"], 1),
-                  "returns": task.curve(job)[1].round(3).tolist()} for job in jobs]
+        seeds = [{"returns": task.curve(job)[1].round(3).tolist()} for job in jobs]
     entries = read_json(RECORD) | {ablation.name: {"settings": ablation.settings, "seeds": seeds}}
     lines = [f"  {json.dumps(name)}: {json.dumps(entry)}" for name, entry in sorted(entries.items())]
     RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 
-def ablation_table(task_name: str, with_seconds: bool = False) -> str:
+def ablation_table(task_name: str) -> str:
     """Beside the task's own recorded runs."""
     def row(change: str, how: str, seeds: list[dict[str, Any]]) -> dict[str, str]:
-        seconds = statistics.median(seed["train_seconds"] for seed in seeds)
         return {"Run": change, "How": how, "Last score": ", ".join(figure(seed["returns"][-1]) for seed in seeds),
-                "Mean over training": figure(statistics.fmean(x for seed in seeds for x in seed["returns"]))} | (
-                    {"Seconds": f"{seconds:.0f}"} if with_seconds else {})
+                "Mean over training": figure(statistics.fmean(x for seed in seeds for x in seed["returns"]))}
 
     ablations, recorded = [x for x in read_ablations() if x.task.name == task_name], read_json(RECORD)
     return markdown_table([row("As it is", "", ablations[0].task.recorded()["seeds"][:SEEDS]), *(

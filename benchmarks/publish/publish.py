@@ -136,8 +136,8 @@ def mutation() -> str:
     return rates_table(read_json(MUTATION_RECORD)["mutants"])
 
 
-def ablations(task: str, *options: str) -> str:
-    return ablation_table(task, with_seconds="seconds" in options)
+def ablations(task: str) -> str:
+    return ablation_table(task)
 
 
 def lengths(script: str) -> str:

@@ -70,7 +70,7 @@ def StackedLinear(f: Function) -> None:
         call.method_gives("forward", x, expected=torch.einsum("cbi,cio->cbo", x, weight) + bias)
 
 
-@answer("count, inputs, hidden_sizes, layer_norm", forward="obs, action")
+@answer("count, inputs, hidden_sizes, layer_norm", forward="obs, action, only_first")
 def Critics(f: Function) -> None:
     def bends(critics: Any) -> Tensor:
         x = torch.linspace(-9, 9, 7).unsqueeze(1) * tensor([1, -0.5, 0.7])
@@ -80,6 +80,7 @@ def Critics(f: Function) -> None:
     q = call.method("forward", x[:, :2], x[:, 2:])
     call.has("the shape of Q", lambda _: list(q.shape), [2, 5])
     call.has("whether the critics differ", lambda _: not torch.equal(*q), True)
+    call.has("Q with only_first", lambda critics: critics(x[:, :2], x[:, 2:], True), q[:1].detach())
     scrambled(call).has("whether Q is more than linear", bends, True)
 
 
