@@ -29,7 +29,7 @@ def lagrangian():
 def test_the_cost_comes_under_its_limit(lagrangian):
     Path("throttle.py").write_text(re.findall(r"(?s)```python\n(.*?)```", PAGE)[0])
     result = lagrangian.train(lagrangian.Args(env_id="throttle.py:Throttle", total_timesteps=25_000, num_steps=32,
-                                              update_epochs=2, hidden_sizes=[8], run_dir="run"))
+                                              num_envs=8, update_epochs=2, hidden_sizes=[8], run_dir="run"))
     cost = read_scalars(Path("run"))["losses/cost"][1]
     assert cost.max() > 0.4 and cost[-8:].mean() < 0.26 and 0.3 < result["eval_returns"][0] / 4 <= 0.5
 
