@@ -4,7 +4,7 @@
         --env-kwargs '{"model": "gait9dof18musc.osim", "step_seconds": 0.1}' --gamma 0.97 --updates-per-step 2
 
 Kidziński et al. 2018, Learning to Run Challenge, https://arxiv.org/abs/1804.00198. This is its flat course, with no
-obstacles and no penalty on the ligaments.
+obstacles and no penalty on the ligaments. Here a dive counts as a fall too, or it would earn 1.3 m without a step.
 """
 
 from pathlib import Path
@@ -17,6 +17,9 @@ from gymnasium import spaces
 
 EPISODE_SECONDS = 10
 FALLEN_BELOW = 0.65  # the pelvis's height, in metres
+DIVING_PAST = 0.2  # how far the pelvis may be ahead of both feet, in metres
+CHECK_SECONDS = 0.01  # how often a fall is looked for, however long a step is
+TOES = ("toes_l", "toes_r")
 LANDMARKS = ("head", "torso", "talus_l", "toes_l", "talus_r", "toes_r")
 
 
@@ -57,6 +60,12 @@ class LearningToRun(gym.Env):
             *(place.to_numpy()[:2] - here for place in places),
             self.model.calcMassCenterVelocity(state).to_numpy()[:2]], dtype=np.float32)
 
+    def has_fallen(self) -> bool:
+        self.model.realizePosition(self.state)
+        front = max(self.model.getBodySet().get(name).getPositionInGround(self.state)[0] for name in TOES)
+        lead = self.forward.getValue(self.state) - front
+        return self.height.getValue(self.state) < FALLEN_BELOW or lead > DIVING_PAST
+
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         self.state = self.model.initializeState()
@@ -72,8 +81,10 @@ class LearningToRun(gym.Env):
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         for excitation, level in zip(self.excitations, action.tolist(), strict=True):
             excitation.setValue(level)
-        before = self.forward.getValue(self.state)
-        self.state = self.manager.integrate(self.state.getTime() + self.step_seconds)
-        fallen = self.height.getValue(self.state) < FALLEN_BELOW
+        before, checks = self.forward.getValue(self.state), max(1, round(self.step_seconds / CHECK_SECONDS))
+        for _ in range(checks):
+            self.state = self.manager.integrate(self.state.getTime() + self.step_seconds / checks)
+            if fallen := self.has_fallen():
+                break
         is_over = self.state.getTime() > EPISODE_SECONDS - self.step_seconds / 2
         return self.observe(), self.forward.getValue(self.state) - before, fallen, is_over, {}

@@ -104,3 +104,10 @@ def test_the_runner_obeys_its_muscles_is_paid_its_progress_and_falls():
     assert obs[17:35] == pytest.approx(action, abs=0.1) and 0.6 < obs[1] < 0.65 and len(rewards) < 300
     assert sum(rewards) == pytest.approx(env.forward.getValue(env.state))
     assert env.reset()[0].tolist() == first.tolist() and list(Path().iterdir()) == []
+    long_step = LearningToRun(MODEL, step_seconds=5).step(action)
+    assert long_step[1:3] == (pytest.approx(sum(rewards), abs=1e-3), True)  # it ends at the fall
+    env.reset()
+    env.forward.setValue(env.state, 5)  # the feet go with it
+    assert not env.has_fallen()
+    env.model.getCoordinateSet().get("pelvis_tilt").setValue(env.state, -0.4)  # and now they trail
+    assert env.has_fallen()
