@@ -101,7 +101,8 @@ def test_the_runner_obeys_its_muscles_is_paid_its_progress_and_falls():
     while not fallen:
         obs, reward, fallen, *_ = env.step(action)
         rewards.append(reward)
-    assert obs[17:35] == pytest.approx(action, abs=0.1) and 0.6 < obs[1] < 0.65 and len(rewards) < 300
+    assert obs[17:35] == pytest.approx(action, abs=0.1) and len(rewards) < 300
+    assert -0.22 < max(obs[43], obs[47]) < -0.2 and obs[1] > 0.65  # the toes, from the pelvis: it is a dive
     assert sum(rewards) == pytest.approx(env.forward.getValue(env.state))
     assert env.reset()[0].tolist() == first.tolist() and list(Path().iterdir()) == []
     long_step = LearningToRun(MODEL, step_seconds=5).step(action)
@@ -109,5 +110,5 @@ def test_the_runner_obeys_its_muscles_is_paid_its_progress_and_falls():
     env.reset()
     env.forward.setValue(env.state, 5)  # the feet go with it
     assert not env.has_fallen()
-    env.model.getCoordinateSet().get("pelvis_tilt").setValue(env.state, -0.4)  # and now they trail
+    env.height.setValue(env.state, 0.64)
     assert env.has_fallen()
