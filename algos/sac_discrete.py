@@ -102,7 +102,7 @@ class Hyperparameters(BaseModel):
     anneal_lr: bool = True  # Lower the learning rate linearly to 0 over the budget.
     gamma: Fraction = 0.99  # γ, the discount.
     tau: Fraction = 0.05  # τ, how far the target critics move in each update.
-    alpha: PositiveFloat = 0.05  # α, the temperature: its start, in scaled reward; with --no-autotune, in the task's.
+    alpha: PositiveFloat = 0.02  # α, the temperature: its start, in scaled reward; with --no-autotune, in the task's.
     autotune: bool = True  # Tune α so that the entropy nears its target.
     entropy_share: Fraction = 0.2  # The entropy to aim for, as a share of a uniform policy's.
     noise_theta: Fraction = 0.3  # θ, how fast the noise in acting forgets; 1 gives independent choices.

@@ -79,7 +79,7 @@ class Hyperparameters(BaseModel):
     learning_rate: PositiveFloat = 2e-3  # Adam's step size, for the actor and the critics.
     gamma: Fraction = 0.99  # γ, the discount.
     tau: Fraction = 0.02  # τ, how far the target networks move in each of their updates.
-    q_weight: NonNegativeFloat = 50.0  # α, the critic's weight against the logged actions; 0 clones; the paper has 2.5.
+    q_weight: NonNegativeFloat = 2.5  # α, the critic's weight against the logged actions; 0 clones; the paper has 2.5.
     policy_noise: NonNegativeFloat = 0.2  # σ, the standard deviation of the noise on a target or a sampled action.
     noise_clip: NonNegativeFloat = 0.5  # c, the bound on that noise.
     policy_frequency: PositiveInt = 2  # d, critic updates for each update of the actor and the targets.
@@ -335,12 +335,8 @@ def swing_up(obs: np.ndarray) -> np.ndarray:
 
 
 def built_in_controllers() -> dict[str, list[Callable[[np.ndarray], Any]]]:
-    """A mixed log: a quarter of the episodes swing up, a quarter are random, and half do the opposite of the first."""
-    def noisy(sign: int, spread: float) -> Callable[[np.ndarray], Any]:
-        return lambda obs: np.clip(sign * swing_up(obs) + generator.normal(0, spread), -2, 2, dtype=np.float32)
-
-    generator = np.random.default_rng(0)
-    return {"Pendulum-v1": [noisy(1, 0.5), noisy(0, 2.0), noisy(-1, 0.5), noisy(-1, 1.0)] * 40}
+    """A narrow log: half of the episodes swing up, and half use too little torque. No action is random."""
+    return {"Pendulum-v1": [swing_up, lambda obs: 0.4 * swing_up(obs)] * 40}
 
 
 def built_in_steps(env: Any, env_id: str) -> dict[str, Any]:

@@ -31,6 +31,7 @@ GROUPS: dict[str, tuple[str, str]] = {
     "goals": ("td3_her", "preprocessed"),
     "preprocessed": (f"{ATARI} ppo_distributed td3_her", "env_maker"),
     "cloning": ("bc", "NEEDED_ARRAYS Run.save load_agent"),
+    "a narrow log": ("td3_bc", "built_in_controllers"),
     "logs": ("iql td3_bc", "NEEDED_ARRAYS built_in_steps"),
     "offline": (OFFLINE, "Run.open_task"),
     "stepped elsewhere": (f"{WORKERS} {OFFLINE} alphazero", "Run.training"),
