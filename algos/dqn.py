@@ -18,7 +18,7 @@ Repeat:
 
 Beyond the papers: Adam with a linearly falling learning rate takes the place of RMSprop. Observations and rewards are
 normalised by running statistics. Rewards are not clipped, so the Huber loss turns linear at 100 and not at 1. The
-network is a small perceptron, and updates come in bursts.
+network is a small perceptron with LayerNorm, and updates come in bursts.
 
     python dqn.py --env-id Acrobot-v1 --total-timesteps 1e5 --run-dir runs/acrobot
     python dqn.py --play runs/acrobot --video acrobot.gif
@@ -73,8 +73,8 @@ class Hyperparameters(BaseModel):
     """Trains DQN on a task with discrete actions."""
 
     env_id: str = "CartPole-v1"  # A registered id, module:Id, file.py:EnvClass or file.py:function.
-    total_timesteps: PositiveInt = 90_000  # The budget of environment steps, summed over the environments.
-    learning_rate: PositiveFloat = 2e-3  # Adam's step size.
+    total_timesteps: PositiveInt = 60_000  # The budget of environment steps, summed over the environments.
+    learning_rate: PositiveFloat = 1e-3  # Adam's step size.
     anneal_lr: bool = True  # Lower the learning rate linearly to 0 over the budget.
     gamma: Fraction = 0.99  # γ, the discount.
     huber_delta: PositiveFloat = 100.0  # The scaled error past which the loss is linear. Too small mutes rare rewards.
@@ -82,14 +82,15 @@ class Hyperparameters(BaseModel):
     target_network_frequency: PositiveInt = 256  # C, steps between copies into the target network.
     start_e: Fraction = 1.0  # ε at the start.
     end_e: Fraction = 0.05  # ε at the end of its fall.
-    exploration_fraction: PositiveFloat = 0.1  # The share of the budget over which ε falls.
-    batch_size: PositiveInt = 128  # Transitions in each update.
+    exploration_fraction: PositiveFloat = 0.3  # The share of the budget over which ε falls.
+    batch_size: PositiveInt = 64  # Transitions in each update.
     buffer_size: PositiveInt = 100_000  # Transitions that the replay buffer holds.
     learning_starts: NonNegativeInt = 1_000  # Steps of random actions before the first update.
     num_envs: PositiveInt = 16  # Environments stepped together.
     train_frequency: PositiveInt = 4  # Steps of each environment between bursts of updates, whose total stays the same.
-    updates_per_step: PositiveFloat = 0.125  # Updates for each environment step; it may be a fraction.
-    hidden_sizes: list[PositiveInt] = [64, 64]  # Layer widths of the Q-network.
+    updates_per_step: PositiveFloat = 0.25  # Updates for each environment step; it may be a fraction.
+    hidden_sizes: list[PositiveInt] = [128, 128]  # Layer widths of the Q-network.
+    layer_norm: bool = True  # Standardise each hidden layer, which keeps Q from drifting where there is little data.
     norm_obs: bool = True  # Standardise observations by their running mean and variance.
     norm_reward: bool = True  # Divide rewards by the running standard deviation of the discounted return.
 
@@ -186,6 +187,11 @@ def relu_mlp(inputs: int, hidden_sizes: Sequence[int], outputs: int) -> nn.Seque
     return nn.Sequential(*[part for layer in layers[:-1] for part in (layer, nn.ReLU(inplace=True))], layers[-1])
 
 
+def layer_norm_mlp(inputs: int, hidden_sizes: Sequence[int], outputs: int) -> nn.Sequential:
+    *hidden, last = [nn.Linear(m, n) for m, n in pairwise([inputs, *hidden_sizes, outputs])]
+    return nn.Sequential(*[part for x in hidden for part in (x, nn.LayerNorm(x.out_features), nn.ReLU())], last)
+
+
 class ReplayBuffer:
     """The latest `capacity` transitions, in one array for each field of Transitions."""
 
@@ -221,7 +227,7 @@ class Agent(nn.Module):
         inputs = spaces.flatdim(observation_space)
         self.normalizer = Normalizer(inputs, args.norm_obs, observation_space)
         self.reward_scaler = RewardScaler(args.num_envs, args.gamma, args.norm_reward)
-        self.q = relu_mlp(inputs, args.hidden_sizes, int(action_space.n))
+        self.q = (layer_norm_mlp if args.layer_norm else relu_mlp)(inputs, args.hidden_sizes, int(action_space.n))
         self.epsilon = args.end_e
 
     def encode(self, observations: Sequence[Any]) -> Tensor:

@@ -16,7 +16,7 @@ Repeat:
   4. and the target networks μ' and Q' a fraction τ toward μ and Q.
 
 Beyond the paper: the policy acts in [-1, 1], which is mapped onto the environment's bounds. The default networks are
-smaller, and α, τ and the learning rate are higher. The critics have LayerNorm, and rewards are scaled. The environment
+smaller, and τ and the learning rate are higher. The critics have LayerNorm, and rewards are scaled. The environment
 serves only for evaluation, so a step here is one logged step that is learned from.
 
     python td3_bc.py --env-id Hopper-v5 --demos hopper.npz --total-timesteps 5e6 --run-dir runs/offline
@@ -79,7 +79,7 @@ class Hyperparameters(BaseModel):
     learning_rate: PositiveFloat = 2e-3  # Adam's step size, for the actor and the critics.
     gamma: Fraction = 0.99  # γ, the discount.
     tau: Fraction = 0.02  # τ, how far the target networks move in each of their updates.
-    q_weight: NonNegativeFloat = 2.5  # α, the critic's weight against the logged actions; 0 clones; the paper has 2.5.
+    q_weight: NonNegativeFloat = 2.5  # α, the critic's weight against the logged actions; 0 clones.
     policy_noise: NonNegativeFloat = 0.2  # σ, the standard deviation of the noise on a target or a sampled action.
     noise_clip: NonNegativeFloat = 0.5  # c, the bound on that noise.
     policy_frequency: PositiveInt = 2  # d, critic updates for each update of the actor and the targets.

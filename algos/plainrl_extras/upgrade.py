@@ -10,7 +10,8 @@ from .errors import require
 RAW = {"norm_obs": False, "norm_reward": False}
 # A format-1 checkpoint may lack these flags. It was then trained as with these values.
 ABSENT_FLAGS: dict[str, dict[str, Any]] = {
-    "vpg ppo_discrete dqn naf maddpg": RAW,
+    "vpg ppo_discrete naf maddpg": RAW,
+    "dqn": RAW | {"layer_norm": False},
     "a2c a2c_icm": RAW | {"rmsprop_eps": 1e-5},
     "sac_continuous td3": RAW | {"layer_norm": False, "noise_theta": 1.0},
     "sac_discrete": {"noise_theta": 1.0},

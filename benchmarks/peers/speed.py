@@ -50,7 +50,7 @@ WORK = {  # a name is the script's, and may go on after a dash
     "dqn": Work("CartPole-v1", 10_000, "batch 32, an update every 4 steps, 64 × 64",
                 "--num-envs 1 --train-frequency 4 --updates-per-step 0.25 --batch-size 32 --no-double-q "
                 "--learning-starts 100 --learning-rate 1e-4 --no-anneal-lr --exploration-fraction 0.1 "
-                f"--target-network-frequency 10000 --hidden-sizes 64 64 {RAW}"),
+                f"--target-network-frequency 10000 --hidden-sizes 64 64 --no-layer-norm {RAW}"),
     "ddpg": Work("HalfCheetah-v5", 1250, REPLAY, f"{REPLAY_FLAGS} --exploration-noise 0.1"),
     "td3": Work("HalfCheetah-v5", 1250, REPLAY, f"{REPLAY_FLAGS} --exploration-noise 0.1 --no-layer-norm"),
     "sac_continuous": Work("HalfCheetah-v5", 1250, REPLAY, f"{REPLAY_FLAGS} --alpha 1 --no-layer-norm"),

@@ -99,7 +99,7 @@ def test_record_refuses_agents_of_other_spaces(script):
 @pytest.mark.slow
 @only("bc")
 def test_cloning_the_built_in_mixed_set_fails(script, copies):
-    """The offline scripts' own tasks must reach -250 on it."""
+    """iql's own task must reach -250 on it."""
     np.savez("mixed.npz", **copies("iql").built_in_steps(gym.make("Pendulum-v1"), "Pendulum-v1"))
     result = script.train(script.Args(env_id="Pendulum-v1", demos="mixed.npz", eval_every=0, run_dir="run"))
     assert np.mean(result["eval_returns"]) < -800
