@@ -18,7 +18,7 @@ from .defaults import HELD_OUT, defaults_table, run_defaults
 from .isolation import one_core
 from .peer_settings import ALGORITHMS
 from .speed import THREAD_CHECKS, WORK, run_equal_work, run_thread_check, thread_table, work_table
-from .time_to_solve import RACES, run_race, time_table
+from .time_to_solve import RACES, run_race, time_table, wait_table
 
 RECORD = RESULTS / "comparison.json"
 PACKAGES = ("torch", "gymnasium", "stable-baselines3", "sb3-contrib", "sbx-rl", "jax")
@@ -42,7 +42,7 @@ def make_plan(scripts: list[Path], parts: list[str], task_names: list[str], seed
         "time": {name: partial(run_race, files[tasks[name].script], tasks[name], seed_range(race.seeds))
                  for name, race in RACES.items() if name in chosen and tasks[name].script in files},
         "wait": {name: partial(run_race, files[tasks[name].script], tasks[name], seed_range(3), with_zoo=False)
-                 for name in RACES if name in chosen and tasks[name].script in files},
+                 for name in RACES if name in chosen and tasks[name].script in files and "time" not in parts},
         "work": {name: partial(run_equal_work, files[script], name, seed_range(3))
                  for name in WORK if (script := name.partition("-")[0]) in files},
         "threads": {name: partial(run_thread_check, files[name], name, seed_range(3), core_count())
@@ -88,8 +88,8 @@ def report(results: dict[str, dict[str, Any]]) -> str:
     if races := results.get("time"):
         sections += ["Median training seconds to solve. Zoo and ours are the peer's settings; † is an unsolved seed.",
                      time_table(races)]
-    if waits := results.get("wait"):
-        sections += ["Median seconds to solve, for the whole process.", time_table(waits, "process_seconds")]
+    if waits := results.get("wait") or races:
+        sections += ["Median seconds to solve, for the whole process.", wait_table(waits)]
     if matches := results.get("work"):
         sections += ["Equal work, in steps per second. Ratios follow the order of our columns.", work_table(matches)]
     if checks := results.get("threads"):
@@ -107,7 +107,7 @@ def compare(scripts: list[Path], parts: list[str], task_names: list[str], seeds:
             for name, measure in measurements.items():
                 result = (measure if part == "threads" else one_core()(measure))()
                 results.setdefault(part, {})[name] = result
-                if keep:
+                if keep and part != "wait":  # the races against the Zoo have its figures too
                     keep_result(part, name, result)
     finally:
         if results:  # after an interruption too

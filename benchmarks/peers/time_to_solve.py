@@ -92,3 +92,9 @@ def time_table(races: dict[str, dict[str, Any]], clock: str = "seconds") -> str:
             for i, (name, race) in enumerate(races.items())]
     means = {title: f"**{math.prod(values) ** (1 / len(values)):.1f}**" for title, values in leads.items()}
     return markdown_table([*rows, {"Task": "Geometric mean", "Seeds": ""} | dict.fromkeys(sides, "") | means])
+
+
+def wait_table(races: dict[str, dict[str, Any]]) -> str:
+    """The whole process's time, among the sides that have our settings."""
+    return time_table({name: {"sides": {side: ends for side, ends in race["sides"].items() if "Zoo" not in side}}
+                       for name, race in races.items()}, "process_seconds")

@@ -36,6 +36,10 @@ class Ablation:
         return f"{self.task.name}: {self.change}"
 
     @property
+    def how(self) -> str:
+        return ", and ".join(["An edit"] * bool(self.edit) + [f"`{self.flags}`"] * bool(self.flags))
+
+    @property
     def settings(self) -> dict[str, Any]:
         return self.task.settings | {"flags": f"{self.task.flags} {self.flags}".strip(), "edit": self.edit}
 
@@ -73,7 +77,7 @@ def ablation_table(task_name: str) -> str:
 
     ablations, recorded = [x for x in read_ablations() if x.task.name == task_name], read_json(RECORD)
     return markdown_table([row("As it is", "", ablations[0].task.recorded()["seeds"][:SEEDS]), *(
-        row(x.change, f"`{x.flags}`" if x.flags else "An edit", recorded[x.name]["seeds"]) for x in ablations)])
+        row(x.change, x.how, recorded[x.name]["seeds"]) for x in ablations)])
 
 
 if __name__ == "__main__":

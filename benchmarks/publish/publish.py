@@ -14,7 +14,7 @@ from ..peers.defaults import defaults_table
 from ..peers.language import RECORD as LANGUAGE_RECORD
 from ..peers.language import language_table
 from ..peers.speed import thread_table, work_table
-from ..peers.time_to_solve import time_table
+from ..peers.time_to_solve import time_table, wait_table
 from ..report.plots import Panel, plot_panels
 from ..report.tables import figure, markdown_table
 from ..run.jobs import read_json
@@ -118,14 +118,14 @@ def applied(script: str, *metrics: str) -> str:
         | {f"`{name}`": median(task, name) for name in metrics} for task in read_tasks() if script in task.script])
 
 
-def compared(part: str, *options: str) -> str:
+def compared(part: str) -> str:
     """The table of one part of the recorded comparison with the peers, or the machine that it ran on."""
     record = read_json(RECORD)
     if part == "machine":
         return provenance([entry for entries in record.values() for entry in entries.values()])
-    tables: dict[str, Callable[..., str]] = {"defaults": defaults_table, "time": time_table, "wait": time_table,
+    tables: dict[str, Callable[..., str]] = {"defaults": defaults_table, "time": time_table, "wait": wait_table,
                                              "work": work_table, "threads": thread_table}
-    return tables[part](record[part], *options)
+    return tables[part](record["time" if part == "wait" else part])
 
 
 def language() -> str:

@@ -28,7 +28,7 @@ FAILURES = {
     "a2c": ("entropy", "--learning-rate 0.3", "--ent-coef 1"),
     "trpo": ("kl", "--max-kl 100", "--max-kl 1e-5"),
     "ppo_discrete": ("approx_kl", "--clip-coef 1000", "--learning-rate 0.1"),
-    "dqn": ("q_value", "--buffer-size 128", "--target-network-frequency 30000"),
+    "dqn": ("q_value", "--buffer-size 128", "--target-network-frequency 20000"),
     "ddpg": ("policy_loss", "--learning-rate 0.1", "--tau 0.0002"),
     "td3": ("q_loss", "--policy-frequency 500", "--tau 1 --learning-rate 0.03 --no-layer-norm"),
     "sac_continuous": ("alpha", "--target-entropy 1", "--gamma 0.5")}

@@ -50,6 +50,13 @@ def held_out(ours, theirs, random=0):
     return {"script": "dqn", "env_id": "Toy-v0", "steps": 1000, "random": random, "sides": sides}
 
 
+def test_the_wait_is_the_whole_process_and_leaves_out_the_zoo():
+    seconds = {"PlainRL": 4, "SB3, ours": 10, "SB3, Zoo": 1}
+    table = time_to_solve.wait_table({"task": {"sides": {
+        side: [{"solved": True, "seconds": 1, "process_seconds": x}] for side, x in seconds.items()}}})
+    assert "**2.5**" in table and "Zoo" not in table
+
+
 def test_defaults_are_scored_from_a_random_policy_to_the_best_seed_and_lead_only_without_overlap():
     table = defaults.defaults_table({"a": held_out([-10, -30], [-50, -70], random=-110), "b": held_out([2, 6], [4, 8]),
                                      "c": held_out([0, 1], [2, 4]), "d": held_out([0, 0], [0, 0])})
