@@ -185,6 +185,11 @@ def plot_overview(tasks: dict[str, Task]) -> None:
     plot_panels(panels, "Environment steps", DOCS / "images" / "overview.png", dpi=110)
 
 
+def plot_runner(task: Task) -> None:
+    panel = Panel("Learning to Run", "Metres", {task.script: task.recorded_curves()}, {})
+    plot_panels([panel], "Environment steps", DOCS / "images" / "opensim.png", dpi=110)
+
+
 def main() -> None:
     tasks = read_tasks()
     for page in PAGES:
@@ -192,6 +197,7 @@ def main() -> None:
     plot_comparison(read_json(RECORD), DOCS / "images")
     plot_course(DOCS / "images")
     plot_symptoms(DOCS / "images")
-    plot_overview({task.name: task for task in tasks})
+    plot_overview(by_name := {task.name: task for task in tasks})
+    plot_runner(by_name["flashsac-opensim"])
     for script in dict.fromkeys(task.script for task in tasks):
         plot_script(script, tasks)
