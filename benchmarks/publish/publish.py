@@ -165,7 +165,7 @@ def plot_script(script: str, tasks: list[Task]) -> None:
 
     panels, own = [], [task for task in tasks if task.script == script]
     controls = [task for task in tasks if task.reaching and task.reaching[0] == 0 and task.metric == "return"
-                and STEP_NAMES.get(task.script) == STEP_NAMES.get(script)]  # or their steps are of another kind
+                and (task.script == script or not {task.script, script} & {*STEP_NAMES})]  # or their data differ
     own = [task for task in own if task not in controls]
     for name in dict.fromkeys(map(problem, own)):
         related = [task for task in controls if problem(task) == name]

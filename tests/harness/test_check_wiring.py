@@ -64,7 +64,7 @@ RARER_FAULTS = [
 EVERY_OTHER = "if optimizer.turns % 2"
 # Script, and texts with their replacements.
 SOUND = {
-    "another network": ("dqn", {"nn.ReLU(inplace=True))": "nn.LayerNorm(layer.out_features), nn.Dropout(0.3))"}),
+    "another network": ("dqn", {"nn.ReLU())": "nn.Dropout(0.3))"}),
     "a wide network": ("sac_continuous", {"*args.hidden_sizes, 2 *": "256, 256, 256, 2 *"}),
     "dropout in a policy": ("ppo_discrete", {"(layer, nn.Tanh())": "(layer, nn.GELU(), nn.Dropout(0.1))"}),
     "a cosine ε": ("dqn", {"linear_schedule(args.start_e, args.end_e, progress / args.exploration_fraction)":

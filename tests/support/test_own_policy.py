@@ -8,7 +8,7 @@ from kit import edited_copy, only, plainrl, read, trusting
 from benchmarks.scripts import load_script
 
 EDITS = {"ppo_discrete": ("nn.Tanh()", "nn.ReLU()"), "sac_continuous": ("nn.ReLU()", "nn.Tanh()"),
-         "dqn": ("nn.ReLU(inplace=True)", "nn.ELU()"), "bc": ("nn.Tanh()", "nn.ReLU()"),
+         "dqn": ("nn.ReLU()", "nn.ELU()"), "bc": ("nn.Tanh()", "nn.ReLU()"),
          "alphazero": ("nn.ReLU(inplace=True)", "nn.ELU()"), "mappo": ("nn.Tanh()", "nn.ReLU()"),
          "ppo_snake": ("nn.ReLU(", "nn.ELU(")}
 
