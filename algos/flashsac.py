@@ -110,10 +110,10 @@ class Hyperparameters(BaseModel):
 
     env_id: str = "Pendulum-v1"  # A registered id, module:Id, file.py:EnvClass or file.py:function.
     total_timesteps: PositiveInt = 10_000  # The budget of environment steps, summed over the environments.
-    learning_rate: PositiveFloat = 1e-3  # Adam's first step size, for the actor, the critics and α.
-    final_lr_share: Fraction = 0.1  # The share of the learning rate that is left at the end of the budget.
+    learning_rate: PositiveFloat = 6e-4  # Adam's first step size, for the actor, the critics and α.
+    final_lr_share: Fraction = 0.3  # The share of the learning rate that is left at the end of the budget.
     gamma: Fraction = 0.99  # γ, the discount.
-    tau: Fraction = 0.05  # τ, how far the target critics move in each update.
+    tau: Fraction = 0.02  # τ, how far the target critics move in each update.
     policy_frequency: PositiveInt = 2  # d, critic updates for each update of the actor.
     alpha: PositiveFloat = 0.01  # α, the temperature: its start, in scaled reward; with --no-autotune, in the task's.
     autotune: bool = True  # Tune α so that the entropy nears its target.
@@ -123,12 +123,12 @@ class Hyperparameters(BaseModel):
     max_return: PositiveFloat = 5.0  # The atoms run from -max_return to max_return, in scaled reward.
     batch_size: Annotated[int, Field(ge=2)] = 256  # Transitions in each update.
     buffer_size: PositiveInt = 1_000_000  # Transitions that the replay buffer holds.
-    learning_starts: NonNegativeInt = 2_000  # Steps of random actions before the first update.
+    learning_starts: NonNegativeInt = 5_000  # Steps of random actions before the first update.
     num_envs: PositiveInt = 2  # Environments stepped together.
     train_frequency: PositiveInt = 1  # Steps of each environment between bursts of updates, whose total stays the same.
     updates_per_step: PositiveFloat = 1.0  # Updates for each environment step; it may be a fraction.
     hidden_sizes: Annotated[list[PositiveInt], Field(min_length=1)] = [256]  # The inner width of each residual block.
-    width: PositiveInt = 64  # The features that pass from block to block, in the actor and in each critic.
+    width: PositiveInt = 128  # The features that pass from block to block, in the actor and in each critic.
     norm_obs: bool = True  # Standardise observations by their running mean and variance.
     norm_reward: bool = True  # Divide rewards by the spread of the discounted return, or a fifth of its peak.
 
