@@ -62,9 +62,9 @@ class Hyperparameters(BaseModel):
     prompt_column: str = "prompt"  # The file's name for the prompts.
     chosen_column: str = "chosen"  # The file's name for the chosen replies.
     rejected_column: str = "rejected"  # The file's name for the rejected replies.
-    total_timesteps: PositiveInt = 8_000  # The budget of pairs to learn from, repeats included; 2,048 with --model.
+    total_timesteps: PositiveInt = 16_000  # The budget of pairs to learn from, repeats included; 2,048 with --model.
     model: str | Path | None = None  # A Hugging Face causal model, by name or folder. By default, a tiny transformer.
-    learning_rate: PositiveFloat = 3e-4  # Adam's step size; 1e-5 with --model, and 1e-4 with --lora-rank.
+    learning_rate: PositiveFloat = 1e-3  # Adam's step size; 1e-5 with --model, and 1e-4 with --lora-rank.
     lora_rank: NonNegativeInt = 0  # With --model: train LoRA adapters of this rank, and not all the weights.
     anneal_lr: bool = True  # Lower the learning rate linearly to 0 over the budget.
     beta: PositiveFloat = 0.1  # β: the higher, the nearer the model stays to the reference.
@@ -238,17 +238,31 @@ def attempts_at_sorting(digits: str) -> list[str]:
     return [ordered, digits, ordered[::-1], digits[::-1]]
 
 
-def sorting_rows(as_pairs: bool) -> list[Row]:
-    """The default task: prompts such as "3141=", with the answer "1134". A rejected one has a wrong habit or digit."""
-    draw, rows = random.Random(0), dict[str, Row]()
-    while len(rows) < 5000:
+def sorting_rows() -> list[Row]:
+    """The default task: 5,000 prompts such as "3141=", with the answer "1134"."""
+    draw, answers = random.Random(0), dict[str, str]()
+    while len(answers) < 5000:
         digits = "".join(draw.choices("0123456789", k=draw.randint(4, 5)))
-        (answer, *habits), place = attempts_at_sorting(digits), draw.randrange(len(digits))
-        slip = f"{answer[:place]}{draw.randrange(10)}{answer[place + 1:]}"
-        if (rejected := draw.choice([*habits, slip])) != answer:
-            columns = {"chosen": answer, "rejected": rejected} if as_pairs else {"answer": answer}
-            rows[digits] = {"prompt": f"{digits}="} | columns
-    return list(rows.values())
+        answers[f"{digits}="] = "".join(sorted(digits))
+    return [{"prompt": prompt, "answer": answer} for prompt, answer in answers.items()]
+
+
+def sorting_pairs() -> list[Row]:
+    """As in real preferences, the chosen completion is only the better of two. Half of them have a wrong digit.
+
+    The rejected one has one wrong digit more. Beside a right answer, it may have a wrong habit instead.
+    """
+    def with_slip(text: str, place: int) -> str:
+        return text[:place] + draw.choice("0123456789".replace(text[place], "")) + text[place + 1:]
+
+    draw, pairs = random.Random(0), []
+    for row in sorting_rows():
+        answer, *habits = attempts_at_sorting(row["prompt"][:-1])
+        first, second = draw.sample(range(len(answer)), 2)
+        chosen = draw.choice([answer, with_slip(answer, first)])
+        worse = [with_slip(chosen, second), *(x for x in habits if chosen == answer != x)]
+        pairs.append({"prompt": row["prompt"], "chosen": chosen, "rejected": draw.choice(worse)})
+    return pairs
 
 
 def pretrain(model: nn.Module, rows: Sequence[Row], updates: int) -> None:
@@ -374,7 +388,6 @@ import sys
 import time
 import zipfile
 import zlib
-from functools import partial
 
 import filelock
 import tyro
@@ -463,7 +476,7 @@ class Task:
     """The pairs. A bad row is refused here, before any training."""
 
     def __init__(self, args: Args, model: nn.Module) -> None:
-        rows = read_rows(args, partial(sorting_rows, as_pairs=True))
+        rows = read_rows(args, sorting_pairs)
         check_rows(rows, "the model", lambda row: encode_texts(
             model, [(row["prompt"], row[side]) for side in ("chosen", "rejected")]))
         self.training, self.held_out = split_rows(list(rows.values()), args.validation_fraction)

@@ -20,8 +20,8 @@ Beyond the paper: the model learns terminations, where the paper's code is told 
 steps in each round, with no held-out data and no choice of the best members. k is constant, and only the latest
 round's rollouts are kept. The default networks are smaller. SAC has the departures of sac_continuous.py.
 
-    python mbpo.py --env-id InvertedPendulum-v5 --total-timesteps 3000 --run-dir runs/pole
-    python mbpo.py --play runs/pole --video pole.gif
+    python mbpo.py --env-id Reacher-v5 --total-timesteps 2500 --run-dir runs/arm
+    python mbpo.py --play runs/arm --video arm.gif
 """
 
 import copy

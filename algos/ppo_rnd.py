@@ -21,8 +21,8 @@ Beyond the paper: the networks are small perceptrons, and the predictor learns f
 networks share one running normalisation of observations, which no random steps warm up. The task's rewards are
 normalised and not clipped. The rest is as in ppo_discrete.py, without masks.
 
-    python ppo_rnd.py --env-id MountainCar-v0 --total-timesteps 2e5 --run-dir runs/car
-    python ppo_rnd.py --play runs/car --video car.gif
+    python ppo_rnd.py --run-dir runs/maze
+    python ppo_rnd.py --play runs/maze --video maze.gif
 """
 
 import math

@@ -26,7 +26,7 @@ NOT_MATHEMATICS = {name for names in {
     "ranks": "join_ranks rank_and_count from_rank_zero from_all_ranks copy_from_rank_zero sum_over_ranks",
     "tasks": "preprocessed make_level balance_pole swing_up built_in_controllers built_in_steps lines_through "
              "alpha_beta random_graphs_like attempts_at_sorting sorting_rows answer_text exact_match similarity "
-             "guessing_rows",
+             "guessing_rows sorting_pairs",
     "data": "as_columns filled split_examples fit_columns columns_of encode_prompts encode_texts decode_completions "
             "split_rows rows_in_epochs other_columns score",
 }.values() for name in names.split()}

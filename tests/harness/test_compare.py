@@ -71,9 +71,7 @@ def test_every_held_out_task_is_recorded_and_none_is_a_benchmark_task():
             for name, match in matches.items()} == {
         name: (task.env_id, task.steps, 3, 3) for name, task in defaults.HELD_OUT.items()}
     scripts = {task.script for task in defaults.HELD_OUT.values()}
-    untuned = {"ppo_discrete-mountaincar", "sac_continuous-inverted"}  # the defaults, beside ppo_rnd and mbpo
-    assert not any(task.flags for task in read_tasks() if task.name in untuned)
-    tuned = {task.env_id for task in read_tasks() if task.script in scripts and task.name not in untuned}
+    tuned = {task.env_id for task in read_tasks() if task.script in scripts}
     assert not tuned & {task.env_id for task in defaults.HELD_OUT.values()}
 
 
