@@ -23,6 +23,7 @@ from ..tasks import HERE, Task, read_tasks
 from .ablations import ablation_table
 from .comparison_plots import plot_comparison
 from .course_figures import plot_course
+from .portfolio_plot import plot_final_values
 from .symptoms import plot_symptoms
 
 DOCS = HERE.parent / "docs"
@@ -201,4 +202,7 @@ def main() -> None:
     plot_overview(by_name := {task.name: task for task in tasks})
     plot_runner(by_name["flashsac-opensim"])
     for script in dict.fromkeys(task.script for task in tasks):
-        plot_script(script, tasks)
+        if script.endswith("_portfolio"):
+            plot_final_values([task for task in tasks if task.script == script], DOCS / "images" / f"{script}.png")
+        else:
+            plot_script(script, tasks)
