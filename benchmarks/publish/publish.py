@@ -31,10 +31,10 @@ PAGES = (DOCS / "results.md", DOCS / "performance.md", DOCS / "defaults.md", DOC
          HERE.parent / "README.md", *sorted(DOCS.glob("algorithms/*.md")))
 HARDER = ("ppo_discrete-lunarlander", "ppo_continuous-halfcheetah", "ppo_continuous-hopper", "ppo_continuous-walker",
           "ppo_continuous-reacher", "trpo-hopper", "td3-halfcheetah", "sac_continuous-halfcheetah",
-          "sac_continuous-walker-wide", "crossq-halfcheetah", "crossq-walker", "flashsac-halfcheetah", "flashsac-hopper",
-          "flashsac-walker", "flashsac-ant", "flashsac-humanoid", "sac_continuous-halfcheetah-defaults",
-          "sac_continuous-hopper-defaults", "sac_continuous-walker-defaults", "sac_continuous-ant-defaults",
-          "sac_continuous-humanoid-defaults")
+          "sac_continuous-walker-wide", "crossq-halfcheetah", "crossq-walker", "flashsac-halfcheetah",
+          "flashsac-hopper", "flashsac-walker", "flashsac-ant", "flashsac-humanoid",
+          "sac_continuous-halfcheetah-defaults", "sac_continuous-hopper-defaults", "sac_continuous-walker-defaults",
+          "sac_continuous-ant-defaults")
 OVERVIEW = (("vpg-cartpole", "a2c-defaults", "trpo-cartpole", "ppo_discrete-defaults"),
             ("ddpg-pendulum", "naf-pendulum", "td3-defaults", "sac_continuous-defaults"))
 STEP_NAMES = {"bc": "Examples", "actor_critic_multilabel": "Examples", "iql": "Logged steps", "td3_bc": "Logged steps",
