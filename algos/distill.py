@@ -238,13 +238,23 @@ def decode_completions(model: Any, texts: Texts) -> list[str]:
             for tokens, real in zip(texts.completion, texts.completion_mask, strict=True)]
 
 
-def sorting_rows() -> list[Row]:
-    """The default task: 5,000 prompts such as "3141=", with the answer "1134"."""
-    draw, answers = random.Random(0), dict[str, str]()
-    while len(answers) < 5000:
+def attempts_at_sorting(digits: str) -> list[str]:
+    """The right answer, then three habits that are wrong for most prompts."""
+    ordered = "".join(sorted(digits))
+    return [ordered, digits, ordered[::-1], digits[::-1]]
+
+
+def sorting_rows(as_pairs: bool) -> list[Row]:
+    """The default task: prompts such as "3141=", with the answer "1134". A rejected one has a wrong habit or digit."""
+    draw, rows = random.Random(0), dict[str, Row]()
+    while len(rows) < 5000:
         digits = "".join(draw.choices("0123456789", k=draw.randint(4, 5)))
-        answers[f"{digits}="] = "".join(sorted(digits))
-    return [{"prompt": prompt, "answer": answer} for prompt, answer in answers.items()]
+        (answer, *habits), place = attempts_at_sorting(digits), draw.randrange(len(digits))
+        slip = f"{answer[:place]}{draw.randrange(10)}{answer[place + 1:]}"
+        if (rejected := draw.choice([*habits, slip])) != answer:
+            columns = {"chosen": answer, "rejected": rejected} if as_pairs else {"answer": answer}
+            rows[digits] = {"prompt": f"{digits}="} | columns
+    return list(rows.values())
 
 
 def teach_sorting(model: nn.Module, rows: Sequence[Row], updates: int) -> None:
@@ -370,6 +380,7 @@ import sys
 import time
 import zipfile
 import zlib
+from functools import partial
 
 import filelock
 import tyro
@@ -461,7 +472,7 @@ class Task:
     """The rows. A bad row is refused here, before any training."""
 
     def __init__(self, args: Args, model: nn.Module) -> None:
-        rows = read_rows(args, sorting_rows)
+        rows = read_rows(args, partial(sorting_rows, as_pairs=False))
         check_rows(rows, "the model", lambda row: encode_prompts(model, [row["prompt"]], args.max_new_tokens))
         self.training, self.held_out = split_rows(list(rows.values()), args.validation_fraction)
         self.evaluated = random.Random(0).sample(evaluated := self.held_out or self.training, len(evaluated))

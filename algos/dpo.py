@@ -74,6 +74,7 @@ class Hyperparameters(BaseModel):
     embedding_size: Annotated[int, Field(gt=0, multiple_of=4)] = 48  # The width of the tiny transformer.
     hidden_sizes: list[PositiveInt] = [96, 96]  # The tiny transformer has a block for each, with a perceptron so wide.
     pretrain_updates: NonNegativeInt = 1_500  # Updates of the tiny transformer on its corpus; none with --data.
+    flawed_fraction: Fraction = 0.5  # The share of the default task's chosen completions that have a wrong digit.
     validation_fraction: Fraction = 0.1  # The share of the prompts that is held out for evaluation.
 
     def model_post_init(self, context: Any) -> None:
@@ -238,31 +239,30 @@ def attempts_at_sorting(digits: str) -> list[str]:
     return [ordered, digits, ordered[::-1], digits[::-1]]
 
 
-def sorting_rows() -> list[Row]:
-    """The default task: 5,000 prompts such as "3141=", with the answer "1134"."""
-    draw, answers = random.Random(0), dict[str, str]()
-    while len(answers) < 5000:
+def sorting_rows(as_pairs: bool) -> list[Row]:
+    """The default task: prompts such as "3141=", with the answer "1134". A rejected one has a wrong habit or digit."""
+    draw, rows = random.Random(0), dict[str, Row]()
+    while len(rows) < 5000:
         digits = "".join(draw.choices("0123456789", k=draw.randint(4, 5)))
-        answers[f"{digits}="] = "".join(sorted(digits))
-    return [{"prompt": prompt, "answer": answer} for prompt, answer in answers.items()]
+        (answer, *habits), place = attempts_at_sorting(digits), draw.randrange(len(digits))
+        slip = f"{answer[:place]}{draw.randrange(10)}{answer[place + 1:]}"
+        if (rejected := draw.choice([*habits, slip])) != answer:
+            columns = {"chosen": answer, "rejected": rejected} if as_pairs else {"answer": answer}
+            rows[digits] = {"prompt": f"{digits}="} | columns
+    return list(rows.values())
 
 
-def sorting_pairs() -> list[Row]:
-    """As in real preferences, the chosen completion is only the better of two. Half of them have a wrong digit.
-
-    The rejected one has one wrong digit more. Beside a right answer, it may have a wrong habit instead.
-    """
+def sorting_pairs(flawed_fraction: float) -> list[Row]:
+    """As in real preferences, some chosen completions are only the better of two: one wrong digit against two."""
     def with_slip(text: str, place: int) -> str:
         return text[:place] + draw.choice("0123456789".replace(text[place], "")) + text[place + 1:]
 
-    draw, pairs = random.Random(0), []
-    for row in sorting_rows():
-        answer, *habits = attempts_at_sorting(row["prompt"][:-1])
-        first, second = draw.sample(range(len(answer)), 2)
-        chosen = draw.choice([answer, with_slip(answer, first)])
-        worse = [with_slip(chosen, second), *(x for x in habits if chosen == answer != x)]
-        pairs.append({"prompt": row["prompt"], "chosen": chosen, "rejected": draw.choice(worse)})
-    return pairs
+    draw, rows = random.Random(1), sorting_rows(as_pairs=True)
+    for row in draw.sample(rows, int(flawed_fraction * len(rows))):
+        first, second = draw.sample(range(len(row["chosen"])), 2)
+        row["chosen"] = with_slip(row["chosen"], first)
+        row["rejected"] = with_slip(row["chosen"], second)
+    return rows
 
 
 def pretrain(model: nn.Module, rows: Sequence[Row], updates: int) -> None:
@@ -388,6 +388,7 @@ import sys
 import time
 import zipfile
 import zlib
+from functools import partial
 
 import filelock
 import tyro
@@ -476,7 +477,7 @@ class Task:
     """The pairs. A bad row is refused here, before any training."""
 
     def __init__(self, args: Args, model: nn.Module) -> None:
-        rows = read_rows(args, sorting_pairs)
+        rows = read_rows(args, partial(sorting_pairs, args.flawed_fraction))
         check_rows(rows, "the model", lambda row: encode_texts(
             model, [(row["prompt"], row[side]) for side in ("chosen", "rejected")]))
         self.training, self.held_out = split_rows(list(rows.values()), args.validation_fraction)

@@ -19,6 +19,7 @@ ABSENT_FLAGS: dict[str, dict[str, Any]] = {
     "a3c_atari ppo_atari": {"detect_atari": False},
     "ppo_portfolio ddpg_portfolio": {"assets": ["*"], "validate_every": 0},
     "ddpg": {"norm_reward": False},
+    "dpo": {"flawed_fraction": 0.0},
     "actor_critic_multilabel": {"ignore_row_numbers": False},
 }
 CLIPPING = ("a3c_atari", "a3c_mario", "dqn_atari", "ppo_atari")  # their normaliser is that of format 1
