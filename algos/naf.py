@@ -16,7 +16,7 @@ Repeat:
   4.    Move the target network V' a fraction τ toward V.
 
 Beyond the paper: the policy acts in [-1, 1], which is mapped onto the environment's bounds. The paper explores with
-covariance c P⁻¹; the I keeps that within the bounds where Q is flat. V has a network of its own, the learning rate
+covariance c P⁻¹; the I keeps the variance below 1 where Q is flat. V has a network of its own, the learning rate
 falls linearly, and there are no imagined rollouts. Observations and rewards are normalised by running statistics.
 
     python naf.py --env-id Reacher-v5 --total-timesteps 5e4 --run-dir runs/reacher

@@ -77,7 +77,7 @@ def dueling(value: Tensor, advantage: Tensor) -> Tensor:
 
 
 def importance_weights(priority: Tensor, beta: float) -> Tensor:
-    """w_i = (N P_i)^-β / max_j w_j, where the chance P_i of a draw is in proportion to priority [batch]."""
+    """w_i = (N P_i)^-β / max_j (N P_j)^-β, where the chance P_i of a draw is in proportion to priority [batch]."""
     return (priority / priority.min()) ** -beta
 
 

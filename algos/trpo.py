@@ -20,8 +20,8 @@ Repeat:
 Beyond the paper: a critic and GAE take the place of Monte Carlo returns, advantages are standardised, δ falls
 linearly, and observations and rewards are normalised by running statistics.
 
-    python trpo.py --env-id Pendulum-v1 --total-timesteps 1.5e5 --run-dir runs/pendulum
-    python trpo.py --play runs/pendulum --video pendulum.gif
+    python trpo.py --env-id CartPole-v1 --total-timesteps 8e4 --run-dir runs/cartpole
+    python trpo.py --play runs/cartpole --video cartpole.gif
 """
 
 import math
@@ -125,8 +125,8 @@ def softmax_log_prob_and_entropy(logits: Tensor, action: Tensor) -> tuple[Tensor
 class Hyperparameters(BaseModel):
     """Trains TRPO on a task with discrete or continuous actions."""
 
-    env_id: str = "CartPole-v1"  # A registered id, module:Id, file.py:EnvClass or file.py:function.
-    total_timesteps: PositiveInt = 80_000  # The budget of environment steps, summed over the environments.
+    env_id: str = "Pendulum-v1"  # A registered id, module:Id, file.py:EnvClass or file.py:function.
+    total_timesteps: PositiveInt = 150_000  # The budget of environment steps, summed over the environments.
     max_kl: PositiveFloat = 0.01  # δ, the KL divergence that one step may cause.
     anneal_kl: bool = True  # Lower δ linearly to 0 over the budget.
     damping: PositiveFloat = 0.1  # Added to the diagonal of the Fisher matrix.

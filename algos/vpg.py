@@ -2,7 +2,7 @@
 # requires-python = ">=3.11"
 # dependencies = ["torch>=2.6", "gymnasium>=1.3", "numpy", "pydantic>=2", "tyro>=1", "tensorboard", "tqdm", "filelock"]
 # ///
-"""The vanilla policy gradient: REINFORCE with a learned baseline. Read this file first.
+"""The vanilla policy gradient: REINFORCE with a learned baseline.
 
 Make each action more likely if it turned out better than expected, and less likely if it turned out worse. What
 was expected comes from a second network, the critic, which learns the reward still to come from each state.

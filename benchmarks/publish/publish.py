@@ -78,7 +78,7 @@ def provenance(records: list[dict]) -> str:
     versions = dict[str, set[str]]()
     for record in records:
         for package, version in record["versions"].items():
-            versions.setdefault(package, set()).add(version)
+            versions.setdefault(package, set()).add(version.split()[0])
     packages = ", ".join(f"{package} {' or '.join(sorted(used))}" for package, used in versions.items())
     return f"Measured on: {'; '.join(processors)}. Versions: {packages}."
 

@@ -26,7 +26,7 @@ RECORD, RETURN, POINTS = RESULTS / "symptoms.json", "charts/episodic_return", 30
 FAILURES = {
     "vpg": ("entropy", "--learning-rate 0.3", "--gamma 0.5"),
     "a2c": ("entropy", "--learning-rate 0.3", "--ent-coef 1"),
-    "trpo": ("kl", "--max-kl 100", "--max-kl 1e-5"),
+    "trpo": ("kl", "--max-kl 10", "--max-kl 1e-5"),
     "ppo_discrete": ("approx_kl", "--clip-coef 1000", "--learning-rate 0.1"),
     "dqn": ("q_value", "--buffer-size 128", "--target-network-frequency 20000"),
     "ddpg": ("policy_loss", "--learning-rate 0.1", "--tau 0.0002"),
