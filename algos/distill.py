@@ -41,7 +41,7 @@ Row = dict[str, Any]  # a prompt, and the columns that go with it
 
 
 def without_rounding(log_ratio: Tensor) -> Tensor:
-    """Two passes through equal weights can differ by rounding, which Adam would follow. That becomes exactly 0."""
+    """0 where |x| < 1e-4, with the gradient still 1. Equal weights can differ by rounding, which Adam would follow."""
     return log_ratio - (log_ratio * (log_ratio.abs() < 1e-4)).detach()
 
 

@@ -73,7 +73,7 @@ def linear_schedule(start: float, end: float, progress: float) -> float:
 
 
 def clip_gradient(parameters: Iterable[Tensor], max_norm: float) -> None:
-    """g ← g min(1, max_norm / ‖g‖), for the gradient g of all the parameters together."""
+    """g ← g min(1, max_norm / ‖g‖), in place, for the gradient g of all the parameters together."""
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     scale = (max_norm / (torch.cat([gradient.flatten() for gradient in gradients]).norm() + 1e-6)).clamp(max=1)
     for gradient in gradients:

@@ -56,7 +56,7 @@ def generalized_advantages(reward: Tensor, value: Tensor, next_value: Tensor, te
 
 
 def standardize(x: Tensor) -> Tensor:
-    """(x - mean) / std, over all elements. The std divides by n, so that one element gives 0 and not NaN."""
+    """(x - mean) / (std + 1e-8), over all elements. The variance divides by n, so that one element gives 0."""
     return (x - x.mean()) / (x.std(correction=0) + 1e-8)
 
 
@@ -66,7 +66,7 @@ def gaussian_log_prob(z: Tensor, log_std: Tensor) -> Tensor:
 
 
 def softmax_log_prob_and_entropy(logits: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-    """log π(a|s) and H = -Σ_a π(a|s) log π(a|s), for π = softmax(logits) over the last axis."""
+    """log π(a|s) and H = -Σ_a π(a|s) log π(a|s), for π = softmax(logits [..., choices]). A logit may be -1e30."""
     log_probs = logits.log_softmax(dim=-1)
     return log_probs.gather(-1, action.unsqueeze(-1)).squeeze(-1), -(log_probs.exp() * log_probs).sum(dim=-1)
 
@@ -88,7 +88,7 @@ def approximate_kl(log_ratio: Tensor) -> Tensor:
 
 
 def clip_gradient(parameters: Iterable[Tensor], max_norm: float) -> None:
-    """g ← g min(1, max_norm / ‖g‖), for the gradient g of all the parameters together."""
+    """g ← g min(1, max_norm / ‖g‖), in place, for the gradient g of all the parameters together."""
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     scale = (max_norm / (torch.cat([gradient.flatten() for gradient in gradients]).norm() + 1e-6)).clamp(max=1)
     for gradient in gradients:

@@ -42,7 +42,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """a = tanh(u) for u = μ + σ z, and log π(a) = log N(u; μ, σ) - Σ_i log(1 - tanh² u_i), over the last axis."""
+    """a = tanh(u) for u = μ + σ z, and log π(a) = Σ_i log N(u_i; μ_i, σ_i) - log(1 - tanh² u_i), finite for any u."""
     u = mean + log_std.exp() * noise
     log_normal = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)  # log N(u; μ, σ)
     log_slope = 2 * (math.log(2) - u - nn.functional.softplus(-2 * u))  # log(1 - tanh² u), finite for any u
@@ -64,7 +64,7 @@ def soft_policy_loss(q: Tensor, log_prob: Tensor, alpha: Tensor) -> Tensor:
 
 
 def temperature_loss(log_alpha: Tensor, log_prob: Tensor, target_entropy: float) -> Tensor:
-    """L = log α (H - H_target), where H = -E[log π(a|s)]: α falls while the entropy is above its target."""
+    """L = log α (H - H_target), with the constant H = -E[log π(a|s)]: α falls while H is above its target."""
     return log_alpha * (-log_prob.detach().mean() - target_entropy)
 
 

@@ -60,7 +60,7 @@ def q_target(reward: Tensor, terminated: Tensor, next_value: Tensor, gamma: floa
 
 
 def softmax_log_prob_and_entropy(logits: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-    """log π(a|s) and H = -Σ_a π(a|s) log π(a|s), for π = softmax(logits) over the last axis."""
+    """log π(a|s) and H = -Σ_a π(a|s) log π(a|s), for π = softmax(logits [..., choices]). A logit may be -1e30."""
     log_probs = logits.log_softmax(dim=-1)
     return log_probs.gather(-1, action.unsqueeze(-1)).squeeze(-1), -(log_probs.exp() * log_probs).sum(dim=-1)
 
@@ -71,7 +71,7 @@ def sample_softmax(logits: Tensor) -> Tensor:
 
 
 def temperature_loss(log_alpha: Tensor, log_prob: Tensor, target_entropy: float) -> Tensor:
-    """L = log α (H - H_target), where H = -E[log π(a|s)]: α falls while the entropy is above its target."""
+    """L = log α (H - H_target), with the constant H = -E[log π(a|s)]: α falls while H is above its target."""
     return log_alpha * (-log_prob.detach().mean() - target_entropy)
 
 

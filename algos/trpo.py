@@ -54,7 +54,7 @@ def generalized_advantages(reward: Tensor, value: Tensor, next_value: Tensor, te
 
 
 def standardize(x: Tensor) -> Tensor:
-    """(x - mean) / std, over all elements. The std divides by n, so that one element gives 0 and not NaN."""
+    """(x - mean) / (std + 1e-8), over all elements. The variance divides by n, so that one element gives 0."""
     return (x - x.mean()) / (x.std(correction=0) + 1e-8)
 
 
@@ -76,17 +76,25 @@ def gaussian_kl(old_mean: Tensor, old_log_std: Tensor, mean: Tensor, log_std: Te
 
 
 def flat_grad(output: Tensor, parameters: list[nn.Parameter], **options: Any) -> Tensor:
+    """The gradient of `output` by all the parameters, as one vector. `options` go to torch.autograd.grad."""
     return torch.cat([grad.flatten() for grad in torch.autograd.grad(output, parameters, **options)])
 
 
 def fisher_vector_product(kl: Tensor, parameters: list[nn.Parameter], damping: float) -> Callable[[Tensor], Tensor]:
-    """v ↦ (F + damping I) v. F is the Hessian of the KL divergence at π = π_old, so F v = ∇(∇KL · v)."""
+    """v ↦ (F + damping I) v. F is the Hessian of the KL divergence at π = π_old, so F v = ∇(∇KL · v).
+
+    ∇KL needs a graph of its own (create_graph), which each product must leave whole for the next (retain_graph).
+    """
     kl_grad = flat_grad(kl, parameters, create_graph=True)
     return lambda v: flat_grad(kl_grad @ v, parameters, retain_graph=True) + damping * v
 
 
 def conjugate_gradient(product: Callable[[Tensor], Tensor], b: Tensor, iterations: int) -> Tensor:
-    """Solves M x = b, given only v ↦ M v for a positive definite M."""
+    """Solves M x = b, given only v ↦ M v for a positive definite M.
+
+    From x = 0 and r = p = b, repeat until the residual r is almost 0:
+    α = rᵀr / pᵀMp;  x ← x + α p;  r' = r - α M p;  p ← r' + (r'ᵀr' / rᵀr) p;  r ← r'.
+    """
     x, residual, direction = torch.zeros_like(b), b, b
     for _ in range(iterations):
         if residual @ residual <= 1e-10 * (b @ b):
@@ -117,7 +125,7 @@ def sample_softmax(logits: Tensor) -> Tensor:
 
 
 def softmax_log_prob_and_entropy(logits: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-    """log π(a|s) and H = -Σ_a π(a|s) log π(a|s), for π = softmax(logits) over the last axis."""
+    """log π(a|s) and H = -Σ_a π(a|s) log π(a|s), for π = softmax(logits [..., choices]). A logit may be -1e30."""
     log_probs = logits.log_softmax(dim=-1)
     return log_probs.gather(-1, action.unsqueeze(-1)).squeeze(-1), -(log_probs.exp() * log_probs).sum(dim=-1)
 

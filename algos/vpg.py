@@ -67,7 +67,7 @@ def generalized_advantages(reward: Tensor, value: Tensor, next_value: Tensor, te
 
 
 def standardize(x: Tensor) -> Tensor:
-    """(x - mean) / std, over all elements. The std divides by n, so that one element gives 0 and not NaN."""
+    """(x - mean) / (std + 1e-8), over all elements. The variance divides by n, so that one element gives 0."""
     return (x - x.mean()) / (x.std(correction=0) + 1e-8)
 
 

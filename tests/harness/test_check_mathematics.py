@@ -38,6 +38,9 @@ FAULTS = [
     ("dqn", "self.capacity), size", "self.capacity) - 1, size", "FAIL ReplayBuffer"),
     ("trpo", "advantage + args.ent_coef", "advantage - args.ent_coef", "FAIL improve_policy"),
     ("acktr", "max(1 - self.factor_decay,", "min(1 - self.factor_decay,", "FAIL KFAC"),
+    ("a2c", "for gradient in gradients:", "for gradient in [x.grad for x in parameters]:", "can be read only once"),
+    ("ppo_discrete", "logits.log_softmax(dim=-1)", "logits.softmax(dim=-1).log()", "FAIL softmax_log_prob_and_entropy"),
+    ("sac_continuous", "2 * (math.log(2) - u - nn.functional.softplus(-2 * u))", "(1 - u.tanh() ** 2).log()", "finite"),
     ("vpg", "later = torch.where", "later = torch.wear", "AttributeError at line"),
 ]
 

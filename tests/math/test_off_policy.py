@@ -1,6 +1,9 @@
 """The off-policy mathematics, against another route. The known answers are in benchmarks/check/answers/."""
 
+import math
+
 import numpy as np
+import pytest
 import torch
 from gymnasium import spaces
 from hypothesis import given
@@ -22,6 +25,11 @@ def test_squashed_density_agrees_with_torch_distributions(seed):
     reference = distributions.TransformedDistribution(distributions.Normal(mean, log_std.exp()),
                                                       distributions.TanhTransform())
     assert_close(log_prob, reference.log_prob(action).sum(dim=-1))
+
+
+def test_squashed_density_is_exact_where_the_slope_of_tanh_rounds_to_zero():
+    _, log_prob = sac.squashed_gaussian(torch.tensor([50.0]), torch.zeros(1), torch.zeros(1))
+    assert log_prob.item() == pytest.approx(100 - math.log(4) - math.log(2 * math.pi) / 2)  # 1 - tanh² u → 4 exp(-2u)
 
 
 def test_stacked_critics_are_separate_perceptrons():

@@ -156,6 +156,8 @@ def test_conjugate_gradient_solves_in_as_many_steps_as_unknowns(seed, n):
     root, b = torch.randn(n, n, dtype=torch.float64), torch.randn(n, dtype=torch.float64)
     matrix = root @ root.T + torch.eye(n)
     assert_close(trpo.conjugate_gradient(lambda v: matrix @ v, b, n), torch.linalg.solve(matrix, b), atol=1e-4, rtol=0)
+    small = trpo.conjugate_gradient(lambda v: matrix @ v, 1e-7 * b, n)
+    assert_close(1e7 * small, torch.linalg.solve(matrix, b), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("advantage", "low", "high"), [(1.0, 0.55, 0.5704), (0.0, 0.5, 0.5)])

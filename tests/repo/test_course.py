@@ -18,9 +18,9 @@ def q_of(values):
     return REWARDS + 0.5 * values[NEXT_ROOMS]
 
 
-def values_of(policy):
+def values_of(policy, gamma=0.5):
     moves = np.einsum("sa,sat->st", policy, np.eye(2)[NEXT_ROOMS])
-    return np.linalg.solve(np.eye(2) - 0.5 * moves, (policy * REWARDS).sum(axis=1))
+    return np.linalg.solve(np.eye(2) - gamma * moves, (policy * REWARDS).sum(axis=1))
 
 
 def bandits():
@@ -121,3 +121,10 @@ def test_every_number_of_a_worked_example_is_computed(page):
         is_rounded = len(number.replace(".", "").lstrip("0")) >= 3
         assert np.abs(computed - float(number)).min() < (0.51 * 10**-decimals if is_rounded else 1e-5), number
     assert len(numbers) > 10
+
+
+def test_the_answer_to_the_first_labs():
+    of_each = [values_of(np.eye(2)[[a, b]], gamma=0.9) for a in (0, 1) for b in (0, 1)]
+    answer = "V(A) = {:g} and V(B) = {:g}. The best one has {:g} and {:g}.".format(
+        *values_of(np.full((2, 2), 0.5), gamma=0.9), *np.max(of_each, axis=0))
+    assert answer in (ROOT / "docs/syllabus.md").read_text()

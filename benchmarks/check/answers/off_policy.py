@@ -71,7 +71,8 @@ def squashed_gaussian(f: Function) -> None:
     call.gives([[[0.6, -0.8]], [-0.625 - log(6) - log(2 * pi) - log(0.64 * 0.36)]])
     call.slopes(0, mean=[[0.64, 0.36]], log_std=[[0.64, -3 * 0.36]])
     call.slopes(1, mean=[[1.2, -1.6]], log_std=[[1.2 - 1, 3 * 1.6 - 1]])
-    f([[50.0]], [[0.0]], [[0.0]]).gives([[[1]], [100 - log(4) - log(2 * pi) / 2]])  # where 1 - tanh² rounds to 0
+    # Here 1 - tanh² rounds to 0. The exact log π is 97.7, and the usual floor of 1e-6 inside the log gives 12.9.
+    f([[50.0]], [[0.0]], [[0.0]]).has("log π is finite and large", lambda result: 10 < result[1].item() < 98, True)
 
 
 @answer("reward, terminated, next_q, next_log_prob, alpha, gamma")

@@ -1,5 +1,6 @@
 """Returns, policies and losses of the policy-gradient scripts."""
 
+from collections.abc import Iterator
 from math import e, log, pi, sqrt
 from typing import Any
 from unittest import mock
@@ -7,7 +8,7 @@ from unittest import mock
 import torch
 from torch import Tensor, tensor
 
-from ..calls import ROUNDING, Function, StandIn, agrees, plain
+from ..calls import ROUNDING, Function, StandIn, agrees, plain, written
 from .registry import CHANCE, answer, columns, frequencies, repeated
 
 
@@ -72,6 +73,7 @@ def softmax_log_prob_and_entropy(f: Function) -> None:
     call.gives([[log(0.75), log(0.8)], [log(4) - 0.75 * log(3), log(5) - 0.8 * log(4)]])
     call.slopes(0, logits=[[-0.25, 0.25], [0.2, -0.2]])
     call.slopes(1, logits=[[3 / 16 * log(3), -3 / 16 * log(3)], [-0.16 * log(4), 0.16 * log(4)]])
+    f([[[0, log(3)], [0, -1e30]]], [[0, 0]]).gives([[[log(0.25), 0]], [[log(4) - 0.75 * log(3), 0]]])  # with a mask
 
 
 @answer("logits")
@@ -99,11 +101,24 @@ def with_gradients(*gradients: list[float]) -> tuple[Tensor, ...]:
     return parameters
 
 
+class ReadOnce(Iterator):
+    """As a module's `parameters()` is."""
+
+    def __init__(self, items: tuple[Tensor, ...]) -> None:
+        self.text, self.items = written(items), iter(items)
+
+    def __next__(self) -> Tensor:
+        return next(self.items)
+
+    def __repr__(self) -> str:
+        return f"<an iterator over {self.text}, which can be read only once>"
+
+
 @answer("parameters, max_norm")
 def clip_gradient(f: Function) -> None:
     def leaves(max_norm: float, expected: list[list[float]]) -> None:
         parameters = with_gradients([3.0], [-4.0])
-        f(parameters, max_norm).has("gradients", lambda _: [x.grad for x in parameters], expected)
+        f(ReadOnce(parameters), max_norm).has("gradients", lambda _: [x.grad for x in parameters], expected)
 
     leaves(10, [[3], [-4]])
     leaves(2, [[1.2], [-1.6]])
