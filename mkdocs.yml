@@ -4,8 +4,9 @@ use_directory_urls: false  # so that the site also opens from a folder
 theme:
   font: false
   features: [content.code.copy, navigation.footer, toc.integrate]
-extra_css: [tables.css]
-markdown_extensions: [pymdownx.details, pymdownx.highlight, pymdownx.superfences]
+extra_css: [fit.css]
+extra_javascript: [fit.js]
+markdown_extensions: [pymdownx.details, pymdownx.highlight: {line_spans: line}, pymdownx.superfences]
 nav:
   - Home: index.md
   - syllabus.md
