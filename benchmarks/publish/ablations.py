@@ -5,6 +5,7 @@
 
 import dataclasses
 import json
+import math
 import statistics
 import sys
 import tempfile
@@ -72,8 +73,9 @@ def record(ablation: Ablation) -> None:
 def ablation_table(task_name: str) -> str:
     """Beside the task's own recorded runs."""
     def row(change: str, how: str, seeds: list[dict[str, Any]]) -> dict[str, str]:
+        mean = statistics.fmean(x for seed in seeds for x in seed["returns"])  # NaN if an evaluation had no score
         return {"Run": change, "How": how, "Last score": ", ".join(figure(seed["returns"][-1]) for seed in seeds),
-                "Mean over training": figure(statistics.fmean(x for seed in seeds for x in seed["returns"]))}
+                "Mean over training": "-" if math.isnan(mean) else figure(mean)}
 
     ablations, recorded = [x for x in read_ablations() if x.task.name == task_name], read_json(RECORD)
     return markdown_table([row("As it is", "", ablations[0].task.recorded()["seeds"][:SEEDS]), *(
