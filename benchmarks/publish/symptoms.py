@@ -64,7 +64,8 @@ def plot_symptoms(folder: Path) -> None:
             axes.set(title=title, xlabel="Environment steps", xlim=(0, None))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
             axes.spines[["top", "right"]].set_visible(False)
-        panels[1].set_yscale("log" if loss in LOGARITHMIC else "linear")
+        if loss in LOGARITHMIC:
+            panels[1].set_yscale("log", nonpositive="mask")
         figure.legend(loc="outside lower center", frameon=False)
         figure.savefig(folder / f"{script}_symptoms.png", dpi=110)
 
