@@ -56,9 +56,9 @@ def test_sticky_actions_reach_the_emulator(script):
 
 @only("a3c_mario")
 def test_mario_reports_progress_and_stops_at_the_flag(script):
-    result = script.tiny_run(stop_at_flag=True, world=2, stage=3, frame_skip=2, total_timesteps=10**6, eval_every=480)
+    result = script.tiny_run(stop_at_flag=True, world=2, stage=3, frame_skip=2, total_timesteps=20_000, eval_every=480)
     assert (result["status"], result["env_id"]) == ("solved", "SuperMarioBros-2-3-v0")
-    assert result["metrics"] == {"distance": 23, "solved": 1} and checkpoint()["steps"] < 10**5
+    assert result["metrics"] == {"distance": 23, "solved": 1} and checkpoint()["steps"] < 15_000
     means = {round(4 + 19 * flags / games, 3) for games in range(1, 17) for flags in range(games + 1)}  # of 4s and 23s
     assert {4} < {round(float(mean), 3) for mean in read_scalars(Path("run"))["charts/distance"][1]} <= means
     assert "'distance': 23" in script.reopen("--play", "run").out
