@@ -77,7 +77,7 @@ def test_a_scripts_page_names_only_what_the_script_has(script):
     others = set(re.findall(r"`(\w+)`", text)) - names_in(script)
     assert not others or others <= set(script.finished_run()["metrics"])
     tests = "".join((ROOT / file).read_text() for file in re.findall(r"`(tests/\S+\.py)`", text))
-    assert set(re.findall(r">(test_\w+)", text)) <= set(re.findall(r"(?m)^def (\w+)", tests))
+    assert set(re.findall(r"catches it is (test_\w+)", text)) <= set(re.findall(r"(?m)^def (\w+)", tests))
     assert f"docs/algorithms/{script.name}.md" in (ROOT / "README.md").read_text()
 
 
