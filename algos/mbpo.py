@@ -99,7 +99,7 @@ class Hyperparameters(BaseModel):
     """Trains MBPO on a task with continuous actions, in few steps of it."""
 
     env_id: str = "Pendulum-v1"  # A registered id, module:Id, file.py:EnvClass or file.py:function.
-    total_timesteps: PositiveInt = 1_500  # The budget of real environment steps, summed over the environments.
+    total_timesteps: PositiveInt = 400  # The budget of real environment steps, summed over the environments.
     learning_rate: PositiveFloat = 2e-3  # Adam's step size, for the model, the actor, the critics and α.
     gamma: Fraction = 0.99  # γ, the discount.
     tau: Fraction = 0.02  # τ, how far the target critics move in each update.
@@ -108,16 +108,16 @@ class Hyperparameters(BaseModel):
     target_entropy: float = -1.0  # The entropy to aim for, per action dimension.
     noise_theta: Fraction = 0.15  # θ, how fast the noise in acting forgets; 1 gives independent Gaussian noise.
     ensemble_size: PositiveInt = 5  # Members of the model.
-    model_updates: PositiveFloat = 0.3  # Updates of the model for each of SAC's.
-    horizon: PositiveInt = 3  # k, the steps in an imagined rollout.
-    rollouts: PositiveInt = 20  # Imagined rollouts for each of SAC's updates.
+    model_updates: PositiveFloat = 0.5  # Updates of the model for each of SAC's.
+    horizon: PositiveInt = 10  # k, the steps in an imagined rollout.
+    rollouts: PositiveInt = 10  # Imagined rollouts for each of SAC's updates.
     real_fraction: Fraction = 0.05  # The share of real transitions in SAC's batches; at 1 the model is not used.
     batch_size: PositiveInt = 128  # Transitions in each update, of SAC or of a member.
     buffer_size: PositiveInt = 1_000_000  # Real transitions that the replay buffer holds.
-    learning_starts: NonNegativeInt = 400  # Steps of random actions before the first update.
+    learning_starts: NonNegativeInt = 200  # Steps of random actions before the first update.
     num_envs: PositiveInt = 1  # Environments stepped together.
     train_frequency: PositiveInt = 10  # Steps of each environment in a round. The updates' total stays the same.
-    updates_per_step: PositiveFloat = 10.0  # SAC's updates for each environment step.
+    updates_per_step: PositiveFloat = 30.0  # SAC's updates for each environment step.
     hidden_sizes: list[PositiveInt] = [64, 64]  # Layer widths of the actor, of each critic and of each member.
     layer_norm: bool = True  # Standardise each hidden layer of the critics, which bounds Q where there is no data.
     norm_obs: bool = True  # Standardise observations by their running mean and variance.
