@@ -27,7 +27,8 @@ CHANGES = {"hidden_sizes": [8, 4], "clip_coef": 1e-4, "max_grad_norm": 1e-3, "ta
            "label_order": "rare", "reward": "ndcg", "reward_clip": 0.1, "epsilon": 1.0, "overshoot_coef": 0.0,
            "output_penalty": 10.0, "min_nodes": 2, "validation_fraction": 0.3, "test_fraction": 0.01, "cost": 0.2,
            "end_noise": 1.0, "max_rings": 0, "frame_skip": 1, "norm_warmup": 0, "embedding_size": 12,
-           "max_new_tokens": 1, "sampled_moves": 0, "model_updates": 2.0, "real_fraction": 0.5, "entropy_share": 1.0}
+           "max_new_tokens": 1, "sampled_moves": 0, "model_updates": 2.0, "real_fraction": 0.5, "entropy_share": 1.0,
+           "horizon": 1}
 EPSILON = ["start_e", "exploration_fraction"]  # noisy weights take their place
 # Settings under which a flag has something to act on.
 CONTEXTS = {"start_e": {"exploration_fraction": 1.0}, "line_search_tries": {"max_kl": 20.0, "damping": 1e-4},
@@ -95,4 +96,5 @@ def test_every_hyperparameter_changes_the_weights(script):
         script.tiny_run(**common | {name: (old / 2 or 0.5) if new is None else new}, run_dir=name)
         before, after = baselines[str(context)], weights(name)
         idle += [name] if before.shape == after.shape and (after - before).abs().max() < 1e-5 else []
-    assert idle == (["max_new_tokens"] if script.name == "dpo" else [])  # its training generates nothing
+    # dpo's training generates nothing, and the guessing game has one prompt, which cannot be held out.
+    assert idle == {"dpo": ["max_new_tokens"], "grpo_multiturn": ["validation_fraction"]}.get(script.name, [])

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from exemptions import GAMES, LANGUAGE, OWN_PROBLEM
-from kit import NAMES, edited_copy, only, plainrl
+from kit import NAMES, ROOT, edited_copy, only, plainrl
 
 from benchmarks.check import probes
 from benchmarks.check.diagnosis import Diagnosis
@@ -29,7 +29,7 @@ FAULTS = [
     ("ppo_discrete", "next_values, rollout.terminated,", "next_values, rollout.terminated.maximum(rollout.truncated),",
      "time-limits", "truncation is treated as termination"),
     ("ppo_discrete", "ratio.clamp(1 - clip_coef, 1 + clip_coef)", "ratio", "trust-region", "not clipped"),
-    ("ppo_discrete", '[info.get("action_mask")] if takes', "[None] if takes", "action-masks", "mask forbids"),
+    ("ppo_discrete", 'mask = [info.get("action_mask")]', "mask = [None]", "action-masks", "mask forbids"),
     ("ppo_continuous", "self.normalizer(self.encode(observations))", "self.encode(observations)",
      "saved-normalizer", "not used in act"),
     ("ppo_continuous", "(1 - unit) / 2 * space.low + (1 + unit) / 2 * space.high", "unit", "continuous-choice",
@@ -64,7 +64,7 @@ FAULTS = [
      "central-critic", "does not see the other"),
     ("mappo", "advantages(rollout.reward,", "advantages(rollout.reward.flip(-1),", "central-critic",
      "another agent's reward"),
-    ("td3", "spread + 1e-8", "spread + 0.01", "units", "in prizes of 1e-06"),
+    ("td3", "spread.where(spread > 0, 1.0)", "spread + 0.01", "units", "in prizes of 1e-06"),
     ("bc", "return -log_prob.mean()", "return log_prob.mean()", "discrete-imitation", "flipped sign"),
     ("bc", "(2 * actions.astype(float) - low - high) / np.maximum(high - low, 1e-12)", "actions",
      "continuous-imitation", "not mapped"),
@@ -128,6 +128,10 @@ def test_a_planted_fault_is_diagnosed(name, old, new, experiment, words):
         wanted |= {need.__name__ for need in step.needs if step.run.__name__ in wanted}
     code, out, _ = plainrl("check", edited_copy(name, old, new), "--only", *(x.replace("_", "-") for x in wanted))
     assert code == 1 and words in out, out
+
+
+def test_every_planted_fault_still_fits_its_script():
+    assert not [(name, old) for name, old, *_ in FAULTS if old not in (ROOT / f"algos/{name}.py").read_text()]
 
 
 def test_a_crash_is_located_and_what_builds_on_it_is_skipped():
