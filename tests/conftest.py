@@ -10,7 +10,7 @@ from hypothesis import settings
 from kit import Script
 
 from benchmarks.run.local import PRELOADED
-from benchmarks.scripts import all_scripts, expose_extras
+from benchmarks.scripts import ALGOS, all_scripts, expose_extras
 
 expose_extras()
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
@@ -68,3 +68,9 @@ def real_workers(script, monkeypatch):
     """A3C's workers are threads in most tests, which start sooner. With this they are processes."""
     if script.start_process:
         monkeypatch.setattr(script.Run, "start_worker", script.start_process)
+
+
+@pytest.fixture
+def extras_in_subprocesses(monkeypatch):
+    """As if the package were installed."""
+    monkeypatch.setenv("PYTHONPATH", str(ALGOS))

@@ -36,7 +36,9 @@ def test_init_from_carries_the_weights_and_targets_start_as_their_copies(script)
     script.finished_run("source")
     with at_each_turn(script, look):
         script.tiny_run(init_from="source", seed=3, total_timesteps=32, **script.own_flags(eval_episodes=0))
-    assert same_weights(seen["agent"].state_dict(), checkpoint("source")["agent"])
+    started = seen["agent"].state_dict()
+    measured_anew = {name: part for name, part in started.items() if "scaler" in name}
+    assert same_weights(started, checkpoint("source")["agent"] | measured_anew)
     twins = [part for name, part in seen.items() if name.startswith(("target", "learner"))]
     assert bool(twins) == (script.name in REPLAYING - {"crossq", "gail"} | SUPERVISED - {"dpo"})
     for twin in twins:
@@ -65,7 +67,7 @@ def test_evaluation_samples_on_request(script):
         with mock.patch.object(script.Agent, name, autospec=True, side_effect=act) as spy:
             assert script.reopen("--play", "run", *[] if greedy else ["--no-eval-greedy"]).code == 0
         calls = [inspect.signature(act).bind(*call.args, **call.kwargs).arguments for call in spy.call_args_list]
-        assert calls[-1].get("greedy", True) == greedy
+        assert calls and all(call.get("greedy", True) for call in calls) == greedy
 
 
 @among(VARIANTS - OWN_PROBLEM)

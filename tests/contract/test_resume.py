@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("undrawn")
 
 # Variables of `learn` that hold nothing learned, or that belong to an episode, which a resume restarts.
 PASSING = {"_", "run", "args", "envs", "losses", "history", "noise", "last_memory", "upcoming", "step", "games",
-           "episodes", "busy", "idle", "lock", "shared", "coming_rows", "fixed_places"}
+           "episodes", "busy", "idle", "lock", "shared", "coming_rows", "fixed_places", "steps_left"}
 # The same for attributes: the flags, a module's mode, what K-FAC notes in a forward pass, what a buffer or a
 # scaler knows of the episodes under way, and a default that PyTorch gives an optimiser as it loads.
 PASSING_ATTRIBUTES = {"args", "training", "inputs", "outputs", "running_return", "lengths", "latest", "differentiable"}
@@ -26,8 +26,9 @@ def lost_on_resume(script, folder="run"):
     """The paths of what differs between the last turn of its loop and the first one after a resume."""
     turns = []
     with at_each_turn(script, lambda held: held["steps"] == 64 and turns.append(learning_state(held))):
-        # A buffer this small has wrapped, and has no blank row.
-        script.tiny_run(run_dir=folder, **script.own_flags(buffer_size=48, eval_episodes=0))
+        # A buffer this small has wrapped, and has no blank row. The target network has fallen behind since step 48.
+        flags = script.own_flags(buffer_size=48, target_network_frequency=48, eval_episodes=0)
+        script.tiny_run(run_dir=folder, **flags)
         script.resume(folder)
     before, after = turns
     return {path for name in after for path, _ in after[name].items() ^ before[name].items()}

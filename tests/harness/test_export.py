@@ -73,7 +73,8 @@ def test_a_history_is_the_state(script):
 def test_a_file_that_acts_otherwise_is_not_kept(script, new, words):
     script.tiny_run()
     copy = edited_copy("td3", "self.actor(x) if greedy", new)
-    copy.write_text(copy.read_text() + "\nimport itertools\nTURNS = itertools.cycle([1, -1])\n")
+    turns = "itertools.chain([1] * 40, itertools.cycle([1, -1]))"  # loading checks its first actions
+    copy.write_text(f"{copy.read_text()}\nimport itertools\nTURNS = {turns}\n")
     code, _, err = plainrl("export", "run", "--out", "out/policy.onnx", "--script", copy)
     assert code == 2 and words in err and list(Path("out").iterdir()) == [], err
 

@@ -15,6 +15,7 @@ import pytest
 from gymnasium.vector import AutoresetMode
 from kit import ROOT, read
 
+from benchmarks.publish import symptoms
 from benchmarks.run.local import start_script
 from examples import learned_reward, minigrid_wrapped, sums, swarm
 
@@ -25,6 +26,10 @@ TINY = ["--num-steps", "4", "--total-timesteps", "320"]  # whole rollouts, of 16
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+QUOTING = {ROOT / "README.md", *(ROOT / f"docs/algorithms/{name}.md" for name in symptoms.FAILURES)}
+PROGRAMS = [page for page in PAGES if page not in QUOTING and blocks(page, "python")]
 
 
 def commands(text, example):
@@ -95,9 +100,9 @@ def test_the_swarm_opens_once_restarts_in_the_same_step_and_defeats_chance(monke
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*A Box observation space")  # check_env, of CartPole's unbounded speeds
-@pytest.mark.parametrize("page", [page for page in PAGES[1:] if blocks(page, "python")], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PROGRAMS, ids=lambda page: page.stem)
 def test_the_manuals_python_runs(page, copies, monkeypatch):
-    """With a tenth of the steps. wandb is no requirement, so a stand-in takes its place. The README only quotes."""
+    """With a tenth of the steps. wandb is no requirement, so a stand-in takes its place."""
     def offline_only(mode, **_):
         assert mode == "offline"
         return contextlib.nullcontext()

@@ -165,6 +165,7 @@ def has_ended(process):
 
 @only("ppo_discrete")
 @pytest.mark.slow
+@pytest.mark.usefixtures("extras_in_subprocesses")
 @pytest.mark.parametrize(("victim", "number", "code"), [
     ("parent", signal.SIGKILL, -9), ("workers", signal.SIGKILL, 1)])
 def test_hung_workers_do_not_outlive_their_parent_or_hang_it(script, victim, number, code):

@@ -209,5 +209,6 @@ def test_a_dead_rank_or_launcher_ends_the_run_which_resumes(script, victim):
         output, _ = process.communicate(timeout=30)
     assert_all_end(ranks.values())
     assert len(ranks) == 2 and process.returncode != 0
-    assert ("Interrupted at step" if victim == "parent" else "SIGKILL") in output
+    # A rank may lose its connections before it notices that the launcher is gone.
+    assert any(words in output for words in (["Interrupted at", "Another rank"] if victim == "parent" else ["SIGKILL"]))
     assert_resumes(script)

@@ -58,6 +58,7 @@ def test_a_second_ctrl_c_quits_at_once(script):
 @pytest.mark.parametrize("victim", ["worker", "parent", "group"])
 @pytest.mark.slow
 @only("ppo_discrete")
+@pytest.mark.usefixtures("extras_in_subprocesses")
 def test_a_dead_process_leaves_no_orphan(script, victim):
     command = [sys.executable, script.path, *script.words(**ENDLESS, async_envs=True)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
