@@ -779,9 +779,9 @@ class Run:
         as_numbers("agent's weight", [weight.sum().item() for weight in self.agent.state_dict().values()])
         head = {"format": 2, "script": SCRIPT, "args": self.args.model_dump(exclude={"run_dir", "resume", "init_from"}),
                 "spaces": [self.agent.observation_space, self.agent.action_space], "agent": self.agent.state_dict()}
+        head |= only or {name: part.state_dict() for name, part in self.parts.items()}
         load_agent(head := head | {"examples": [self.agent.observation_space.sample() for _ in range(4)]})
-        state = only or {name: part.state_dict() for name, part in self.parts.items()}
-        write_atomically(self.folder / file, head | state | {name: getattr(self, name) for name in PROGRESS})
+        write_atomically(self.folder / file, head | {name: getattr(self, name) for name in PROGRESS})
 
 
 def serve(pipe: Any, seed: int, flags: dict[str, Any], env: Any, *job: Any) -> None:

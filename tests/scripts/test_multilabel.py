@@ -72,6 +72,18 @@ def test_validation_alone_chooses_both_best_models(labeller):
     assert f"{result['eval_returns'][0]:.3f}" in labeller.cli("--play", "run").out
 
 
+def test_the_best_ranking_model_opens_when_it_is_not_the_best_for_f1(labeller):
+    def improve_only_the_ranking(held):
+        held["learner"].scores = lambda examples: {"example_f1": 1 / (1 + held["steps"]), "ndcg_at_5": held["steps"]}
+
+    with at_each_turn(labeller, improve_only_the_ranking):
+        labeller.tiny_run(total_timesteps=320, learning_rate=0.03)
+    last = checkpoint("run")["learner"]["actor.weight"]
+    assert labeller.load_agent("run/best_ranking.pt").actor.weight.equal(last)
+    assert not labeller.load_agent("run").actor.weight.equal(last)
+    assert labeller.cli("--play", "run/best_ranking.pt").out != labeller.cli("--play", "run").out
+
+
 def splits(labeller, files, **flags):
     for name, text in files.items():
         Path(name).write_text(text)
