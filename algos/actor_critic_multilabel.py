@@ -135,7 +135,7 @@ class Hyperparameters(BaseModel):
     total_timesteps: PositiveInt = 153_600  # The budget of examples to learn from, repeats included.
     learning_rate: PositiveFloat = 5e-3  # Adam's step size.
     anneal_lr: bool = True  # Lower the learning rate linearly to 0 over the budget.
-    pretrain_fraction: Fraction = 0.5  # The share of the budget that is purely supervised; 1 leaves out the rest.
+    pretrain_fraction: Fraction = 0.1  # The share of the budget that is purely supervised; 1 leaves out the rest.
     label_order: Literal["frequent", "rare", "random", "own"] = "frequent"  # The supervised order of the labels.
     reward: Literal["f1", "ndcg"] = "f1"  # What the actor-critic is paid for: example-F1, or nDCG@5.
     alpha: Fraction = 0.9  # α, the actor-critic's share of the loss.
