@@ -28,7 +28,7 @@ CHANGES = {"hidden_sizes": [8, 4], "clip_coef": 1e-4, "max_grad_norm": 1e-3, "ta
            "output_penalty": 10.0, "min_nodes": 2, "validation_fraction": 0.3, "test_fraction": 0.01, "cost": 0.2,
            "end_noise": 1.0, "max_rings": 0, "frame_skip": 1, "norm_warmup": 0, "embedding_size": 12,
            "max_new_tokens": 1, "sampled_moves": 0, "model_updates": 2.0, "real_fraction": 0.5, "entropy_share": 1.0,
-           "horizon": 1}
+           "horizon": 1, "pretrain_fraction": 0.0}
 EPSILON = ["start_e", "exploration_fraction"]  # noisy weights take their place
 # Settings under which a flag has something to act on.
 CONTEXTS = {"start_e": {"exploration_fraction": 1.0}, "line_search_tries": {"max_kl": 20.0, "damping": 1e-4},
